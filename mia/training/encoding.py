@@ -1,0 +1,137 @@
+"""Turning a data set into what a recipe's model reads: tokens, pixels or frozen features."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from mia._devices import device_seconds, has_fast_bfloat16
+from mia._extras import require
+from mia._progress import progress
+from mia.training.datasets import Dataset
+from mia.training.recipe import Recipe
+from mia.training.store import read_arrays, write_arrays
+
+_RECORDS_PER_FILE = 2048
+_RECORDS_PER_BATCH = 64
+_IMAGENET_MEAN, _IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A pool, ready for training."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    classes: int  # 0 for regression
+    vocabulary: np.ndarray | None = None  # the backbone's id of each token in `inputs`
+    seconds: float = 0.0  # one pass of the frozen backbone
+
+    @property
+    def outputs(self) -> int:
+        """The width of the last layer."""
+        return max(self.classes, 1)
+
+    def tensors(self, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+        """Inputs and targets on `device`, where they stay for a whole training."""
+        inputs, targets = (torch.tensor(a, device=device) for a in (self.inputs, self.targets))
+        return inputs, targets if self.classes else targets.float()
+
+
+def mixed_precision(recipe: Recipe, device: torch.device) -> bool:
+    """Whether `recipe` trains in bfloat16 on `device`. Small matrices do not gain from it."""
+    if recipe.precision != "auto":
+        return recipe.precision == "bfloat16"
+    gains = recipe.model in ("cnn", "resnet") or device.type == "cuda"
+    return gains and has_fast_bfloat16(device)
+
+
+def encode(dataset: Dataset, recipe: Recipe, store: Path, device: torch.device) -> Encoded:
+    """Encode `dataset` for `recipe`. Frozen features are computed once and kept in `store`."""
+    kind = "text" if dataset.inputs.dtype == object else "images"
+    kind = "table" if dataset.inputs.ndim == 2 else kind
+    suited = {"table": ("ridge", "mlp"), "images": ("probe", "cnn", "resnet")}
+    models = suited.get(kind, ("probe", "transformer"))
+    classes = len(dataset.class_names)
+    models = tuple(model for model in models if not (classes and model == "ridge"))
+    if recipe.model not in models:
+        raise ValueError(
+            f"A {recipe.model} model cannot learn {dataset.name} ({kind}). "
+            f"Use one of: {', '.join(models)}."
+        )
+    if recipe.model == "probe":
+        features, seconds = _frozen_features(dataset, recipe, store, device)
+        return Encoded(features, dataset.targets, classes, seconds=seconds)
+    if recipe.model == "transformer":
+        # Embeddings of tokens that never occur cost time in every step and affect nothing.
+        tokens = _tokenize(recipe.backbone, dataset.inputs)
+        vocabulary = np.union1d(tokens, [0])
+        return Encoded(np.searchsorted(vocabulary, tokens), dataset.targets, classes, vocabulary)
+    inputs = dataset.inputs.astype(np.float32) if kind == "table" else dataset.inputs
+    return Encoded(inputs, dataset.targets, classes)
+
+
+def pretrained(loader: str, name: str) -> Any:
+    """Load a Hugging Face model or tokenizer by name, quietly and from safetensors only."""
+    transformers = require("transformers", "benchmark")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    options = {} if loader == "AutoTokenizer" else {"use_safetensors": True}
+    return getattr(transformers, loader).from_pretrained(name, **options)
+
+
+def _tokenize(backbone: str, sentences: np.ndarray) -> np.ndarray:
+    tokenizer = pretrained("AutoTokenizer", backbone)
+    if tokenizer.pad_token_id != 0:
+        raise ValueError(f"{backbone} does not pad with token 0. Use a BERT-style backbone.")
+    encoded = tokenizer(list(sentences), padding=True, truncation=True, max_length=128)
+    return np.array(encoded["input_ids"])
+
+
+def _frozen_features(
+    dataset: Dataset, recipe: Recipe, store: Path, device: torch.device
+) -> tuple[np.ndarray, float]:
+    key = json.dumps([dataset.fingerprint, recipe.backbone, recipe.image_size])
+    folder = store / "features" / hashlib.sha256(key.encode()).hexdigest()[:20]
+    folder.mkdir(parents=True, exist_ok=True)
+    inputs, order = dataset.inputs, np.arange(len(dataset))
+    if inputs.dtype == object:
+        inputs = _tokenize(recipe.backbone, inputs)
+        order = np.argsort((inputs != 0).sum(1), kind="stable")
+    backbone, parts, seconds = None, [], 0.0
+    with progress(recipe.backbone, len(dataset), "record") as bar:
+        for start in range(0, len(dataset), _RECORDS_PER_FILE):
+            path, rows = folder / f"{start}.npz", order[start : start + _RECORDS_PER_FILE]
+            with FileLock(path.with_suffix(".lock")):
+                if (stored := read_arrays(path)) is None:
+                    if backbone is None:
+                        backbone = pretrained("AutoModel", recipe.backbone).to(device).eval()
+                    began = device_seconds(device)
+                    features = _pooled(backbone, inputs[rows], recipe.image_size, device)
+                    stored = {"features": features}, {"seconds": device_seconds(device) - began}
+                    write_arrays(path, *stored)
+            parts.append(stored[0]["features"])
+            seconds += stored[1]["seconds"]
+            bar.update(len(rows))
+    return np.concatenate(parts)[np.argsort(order)], seconds
+
+
+@torch.no_grad()
+def _pooled(backbone: Any, inputs: np.ndarray, size: int, device: torch.device) -> np.ndarray:
+    """The backbone's pooled output, in float32 so that a cache is the same on any hardware."""
+    pooled = []
+    for batch in torch.tensor(inputs, device=device).split(_RECORDS_PER_BATCH):
+        if batch.dtype == torch.uint8:
+            transforms = require("torchvision.transforms.v2.functional", "benchmark")
+            pixels = transforms.resize(batch.permute(0, 3, 1, 2) / 255, [size, size], 3)  # bicubic
+            result = backbone(transforms.normalize(pixels, _IMAGENET_MEAN, _IMAGENET_STD))
+        else:
+            batch = batch[:, : int((batch != 0).sum(1).max())]
+            result = backbone(batch, attention_mask=batch != 0)
+        pooled.append(result.pooler_output.flatten(1))
+    return torch.cat(pooled).cpu().numpy()

@@ -1,0 +1,165 @@
+"""The architectures. Each ends in a linear layer called ``head``."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from mia.training.encoding import Encoded, pretrained
+from mia.training.recipe import ModelId, Recipe
+
+_GLOBAL_GENERATOR = threading.RLock()
+
+
+@contextmanager
+def seeded(model: ModelId, purpose: str, device: torch.device) -> Iterator[None]:
+    """Seed PyTorch's global generator, which layers draw from, and restore it afterwards."""
+    gpus = [device] if device.type == "cuda" else []
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(gpus):
+        seed = int(model.generator(purpose).integers(2**62))
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+class Standardize(nn.Module):
+    """Subtracts the members' mean and divides by their standard deviation."""
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, rows: torch.Tensor) -> "Standardize":
+        """Take the statistics of `rows`. A constant column keeps its scale."""
+        scale, mean = torch.std_mean(rows.double(), dim=0, correction=0)
+        self.mean, self.scale = mean.float(), torch.where(scale > 0, scale, 1).float()
+        return self
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return (rows - self.mean) / self.scale
+
+
+class _Pixels(nn.Module):
+    """uint8 (height, width, 3) images to floats, left channels-last as convolutions prefer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("middle", torch.tensor(127.5), persistent=False)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        middle = self.get_buffer("middle")
+        return (images.permute(0, 3, 1, 2) - middle) / (middle / 2)
+
+
+def _convolution(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)]
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, dropout: float) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            *_convolution(inputs, outputs, stride),
+            nn.ReLU(inplace=True),
+            nn.Dropout(dropout),
+            *_convolution(outputs, outputs),
+        )
+        self.shortcut: nn.Module = nn.Identity()
+        if stride > 1:
+            projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+            self.shortcut = nn.Sequential(projection, nn.BatchNorm2d(outputs))
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return F.relu(self.branch(maps) + self.shortcut(maps), inplace=True)
+
+
+class _PooledText(nn.Module):
+    def __init__(self, backbone: str, vocabulary: np.ndarray | None) -> None:
+        super().__init__()
+        self.encoder = pretrained("AutoModel", backbone)
+        if (kind := self.encoder.config.model_type) != "bert":
+            raise ValueError(f"Only BERT models can be fine-tuned, and {backbone} is a {kind}.")
+        rows = self.encoder.get_input_embeddings().weight.detach()[vocabulary]
+        self.encoder.set_input_embeddings(nn.Embedding.from_pretrained(rows, False, padding_idx=0))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        present = tokens != 0
+        longest = int(present.sum(1).max())
+        hidden, visible = self.encoder.embeddings(tokens[:, :longest]), present[:, :longest]
+        layers = self.encoder.encoder.layer
+        for layer in layers:
+            # The pooler reads the first token alone, so the last layer can skip the others.
+            asking = hidden[:, :1] if layer is layers[-1] else hidden
+            attention = layer.attention.self
+            query, key, value = (
+                part.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
+                for part in (attention.query(asking), attention.key(hidden), attention.value(hidden))
+            )
+            dropout = attention.dropout.p if self.training else 0.0
+            mixed = F.scaled_dot_product_attention(query, key, value, visible[:, None, None], dropout)
+            hidden = layer.attention.output(mixed.transpose(1, 2).flatten(2), asking)
+            hidden = layer.output(layer.intermediate(hidden), hidden)
+        pooled: torch.Tensor = self.encoder.pooler(hidden)
+        return pooled
+
+
+def _body(recipe: Recipe, data: Encoded) -> tuple[list[nn.Module], int]:
+    """The layers before the head, and the width of their output."""
+    width = data.inputs.shape[-1]
+    if recipe.model == "probe":
+        return [], width
+    if recipe.model == "transformer":
+        text = _PooledText(recipe.backbone, data.vocabulary)
+        return [text, nn.Dropout(recipe.dropout)], text.encoder.config.hidden_size
+    layers: list[nn.Module]
+    if recipe.model in ("ridge", "mlp"):
+        layers = [Standardize(width)]
+        for following in recipe.widths if recipe.model == "mlp" else ():
+            # Batch norm cancels a bias, and Adam would turn its zero gradient into noise.
+            layers += [nn.Linear(width, following, bias=False), nn.BatchNorm1d(following)]
+            layers += [nn.ReLU(), nn.Dropout(recipe.dropout)]
+            width = following
+        return layers, width
+    layers, pool = [_Pixels()], [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    if recipe.model == "cnn":
+        # The blocks' rates are 0.2, 0.3 and 0.5 when `dropout` is 0.5.
+        for following, share in zip(recipe.widths, (0.4, 0.6, 1.0), strict=True):
+            layers += [*_convolution(width, following), nn.ReLU(inplace=True)]
+            layers += [*_convolution(following, following), nn.ReLU(inplace=True)]
+            layers += [nn.MaxPool2d(2), nn.Dropout(share * recipe.dropout)]
+            width = following
+        return [*layers, *pool, nn.Dropout(recipe.dropout)], width
+    layers += [*_convolution(width, recipe.widths[0]), nn.ReLU(inplace=True)]
+    width = recipe.widths[0]
+    for stage, following in enumerate(recipe.widths):
+        for block in range(3):
+            stride = 2 if stage and not block else 1
+            layers.append(_ResidualBlock(width, following, stride, recipe.dropout))
+            width = following
+    return [*layers, *pool], width
+
+
+def build(recipe: Recipe, data: Encoded, model: ModelId) -> nn.Sequential:
+    """`model` as it is before training, on the CPU."""
+    with seeded(model, "weights", torch.device("cpu")):
+        layers, width = _body(recipe, data)
+        head = nn.Linear(width, data.outputs)
+    return nn.Sequential(OrderedDict(body=nn.Sequential(*layers), head=head))
+
+
+def restore(recipe: Recipe, data: Encoded, weights: dict[str, np.ndarray]) -> nn.Sequential:
+    """A stored target as a module in evaluation mode, on the CPU."""
+    network = build(recipe, data, ModelId(0, "target", 0))
+    network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    return network.eval()
