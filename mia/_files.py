@@ -1,12 +1,16 @@
 """Where cached files live, and how any file is written without risk to its last version."""
 
+import hashlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+PACKAGE = Path(__file__).parent
 
 
 def cache_folder() -> Path:
@@ -26,3 +30,35 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` only if the block finishes."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    old = scratch.with_suffix(".old")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        if path.exists():
+            path.rename(old)
+        scratch.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def sources_folder() -> Path:
+    """The folder with book/ and notebooks/: the checkout, or their copy in an installed package."""
+    return PACKAGE / "_sources" if (PACKAGE / "_sources").is_dir() else PACKAGE.parent
+
+
+def digest(*paths: Path) -> str:
+    """A digest of files and of the files in folders, which changes when any of them does."""
+    total = hashlib.sha256()
+    for path in paths:
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            name = file.relative_to(path.parent)
+            if file.is_file() and not {"__pycache__", "_sources"} & set(name.parts):
+                total.update(name.as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
+    return total.hexdigest()

@@ -11,7 +11,15 @@ from mia.training.recipe import Recipe
 SCALES = ("paper", "cpu")
 EMBEDDED = ("digits", "diabetes")  # need no download, and are not in the paper
 _BUILT_IN = Path(__file__).with_name("settings.toml")
-_LEAST = {"pool": 8, "shadows": 4, "targets": 1, "check_shadows": 0, "influence_sample": 0}
+_LEAST = {
+    "pool": 8,
+    "shadows": 4,
+    "targets": 1,
+    "check_shadows": 0,
+    "influence_sample": 0,
+    "influence_targets": 1,
+    "hessian_sample": 1,
+}
 _TEXT = ("data", "title", "target", "task")
 
 
@@ -31,6 +39,8 @@ class Setting:
     targets: int = 16
     check_shadows: int = 0
     influence_sample: int = 0
+    influence_targets: int = 16
+    hessian_sample: int = 2048
     ours: tuple[str, ...] = ()
     changes: Mapping[str, Any] = field(default_factory=dict)  # from the `paper` scale
 
@@ -91,7 +101,10 @@ def make_setting(name: str, entry: Mapping[str, Any], scale: str, **overrides: A
         raise ValueError(f"The setting {name} needs `data`: a data set's name or a table's path.")
     changes = {k: v for k, v in values.items() if k != "recipe" and v != paper.get(k)}
     changes |= {k: v for k, v in values["recipe"].items() if v != paper["recipe"].get(k)}
-    values |= {"recipe": Recipe.from_mapping(values["recipe"]), "ours": tuple(values.get("ours", ()))}
+    values |= {
+        "recipe": Recipe.from_mapping(values["recipe"]),
+        "ours": tuple(values.get("ours", ())),
+    }
     return Setting(name, scale, changes=changes, **{"title": name, **values})
 
 

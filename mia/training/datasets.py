@@ -117,7 +117,9 @@ def _member(path: Path, name: str) -> bytes:
 
 
 def _california(name: str, path: Path) -> Dataset:
-    rows = np.loadtxt(io.BytesIO(_member(path, "CaliforniaHousing/cal_housing.data")), delimiter=",")
+    rows = np.loadtxt(
+        io.BytesIO(_member(path, "CaliforniaHousing/cal_housing.data")), delimiter=","
+    )
     longitude, latitude, age, rooms, bedrooms, people, homes, income, value = rows.T
     columns = [income, age, rooms / homes, bedrooms / homes, people, people / homes]
     inputs, _, targets, _ = train_test_split(

@@ -137,7 +137,9 @@ class Ensemble:
             warnings.filterwarnings("ignore", "Sending large graph")
             data = self.client.submit(_unchanged, self.data, pure=False)
         futures = {
-            self.client.submit(train_group, self.recipe, data, group, self.device, pure=False): group
+            self.client.submit(
+                train_group, self.recipe, data, group, self.device, pure=False
+            ): group
             for group in groups
         }
         try:

@@ -104,10 +104,16 @@ class _PooledText(nn.Module):
             attention = layer.attention.self
             query, key, value = (
                 part.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
-                for part in (attention.query(asking), attention.key(hidden), attention.value(hidden))
+                for part in (
+                    attention.query(asking),
+                    attention.key(hidden),
+                    attention.value(hidden),
+                )
             )
             dropout = attention.dropout.p if self.training else 0.0
-            mixed = F.scaled_dot_product_attention(query, key, value, visible[:, None, None], dropout)
+            mixed = F.scaled_dot_product_attention(
+                query, key, value, visible[:, None, None], dropout
+            )
             hidden = layer.attention.output(mixed.transpose(1, 2).flatten(2), asking)
             hidden = layer.output(layer.intermediate(hidden), hidden)
         pooled: torch.Tensor = self.encoder.pooler(hidden)

@@ -54,7 +54,9 @@ def _batches(
     if lengths is None:
         return np.array_split(rows, count)
     buckets = np.array_split(rows, max(1, count // _BATCHES_PER_BUCKET))
-    rows = np.concatenate([bucket[np.argsort(lengths[bucket], kind="stable")] for bucket in buckets])
+    rows = np.concatenate(
+        [bucket[np.argsort(lengths[bucket], kind="stable")] for bucket in buckets]
+    )
     batches = np.array_split(rows, count)
     return [batches[i] for i in generator.permutation(count)]
 

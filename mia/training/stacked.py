@@ -19,7 +19,9 @@ class _Stack:
     def __init__(self, networks: list[nn.Sequential], models: list[ModelId], dropout: float):
         states = [network.state_dict() for network in networks]
         self.state = {name: torch.stack([state[name] for state in states]) for name in states[0]}
-        self.parameters = [self.state[n].requires_grad_() for n, _ in networks[0].named_parameters()]
+        self.parameters = [
+            self.state[n].requires_grad_() for n, _ in networks[0].named_parameters()
+        ]
         modules = networks[0].get_submodule("body").children()
         self._hidden = [i for i, layer in enumerate(modules) if isinstance(layer, nn.Linear)]
         self._bits = [model.generator("dropout").bit_generator for model in models]
@@ -43,7 +45,9 @@ class _Stack:
     def _mask(self, units: torch.Tensor) -> torch.Tensor:
         """Sixteen random bits per unit: several times cheaper than drawing floats."""
         size, cut = units[0].numel(), round(self._dropout * 2**16)
-        draws = [bits.random_raw(-(-size // 4)).view(np.uint16)[:size] >= cut for bits in self._bits]
+        draws = [
+            bits.random_raw(-(-size // 4)).view(np.uint16)[:size] >= cut for bits in self._bits
+        ]
         mask = torch.from_numpy(np.stack(draws).view(np.uint8))
         return mask.to(units.device).to(units.dtype).view_as(units)
 

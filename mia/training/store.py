@@ -93,7 +93,9 @@ class Shelf:
             return None
         arrays, facts = stored
         expected = {**self._identity, "id": list(model)}
-        if {name: facts.pop(name, None) for name in expected} != expected or "outputs" not in arrays:
+        if {
+            name: facts.pop(name, None) for name in expected
+        } != expected or "outputs" not in arrays:
             message = f"{self.path(model)} holds another model and will be computed again."
             warnings.warn(message, stacklevel=2)
             return None

@@ -1,0 +1,76 @@
+"""The shadow-model attack of Shokri et al. (2017): learn membership from a model's outputs."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+from sklearn.ensemble import RandomForestClassifier
+
+from mia._progress import progress
+from mia.attacks.signals import check_ensemble
+
+_ROWS_PER_FOLD = 50_000  # a forest of depth 10 gains nothing from millions
+
+
+def _evidence(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """One row per model and record."""
+    if outputs.shape[2] > 1:
+        return np.asarray(softmax(outputs, axis=2).reshape(-1, outputs.shape[2]))
+    predictions, targets = np.broadcast_arrays(outputs[..., 0], targets)
+    errors = predictions - targets
+    return np.stack([predictions, targets, errors**2, np.abs(errors)], 2).reshape(-1, 4)
+
+
+def shokri(
+    outputs: ArrayLike, targets: ArrayLike, members: ArrayLike, *, folds: int = 2, seed: int = 0
+) -> np.ndarray:
+    """Attack every model with random forests that were fitted on other models.
+
+    A classifier gets one forest per class, on the softmax vector. A regressor gets one forest, on
+    the prediction, the target, and the squared and absolute error. Each has 100 trees of depth 10.
+    A fold's forests together see a random 50,000 pairs of a model and a record.
+
+    Parameters
+    ----------
+    outputs : array of shape (models, records, outputs)
+        Two logits or more, or a regressor's one prediction.
+    targets : array of shape (records,)
+        Class numbers, or the regression's targets.
+    members : boolean array of shape (models, records)
+        Whether the model trained on the record.
+    folds : int
+        The models are split into this many groups, each attacked by forests fitted on the rest.
+    seed : int
+        For the forests and their samples.
+
+    Returns
+    -------
+    array of shape (models, records)
+        The forests' probability of membership.
+    """
+    outputs, members = check_ensemble("outputs", outputs, members, dimensions=3)
+    targets = np.asarray(targets)
+    if targets.shape != outputs.shape[1:2] or not np.isfinite(targets).all():
+        raise ValueError(
+            f"targets must hold one finite number for each of {outputs.shape[1]} records."
+        )
+    if not 2 <= folds <= len(outputs):
+        raise ValueError(f"folds must be from 2 to the number of models, {len(outputs)}.")
+    groups = targets if outputs.shape[2] > 1 else np.zeros(len(targets))
+    generator, result = np.random.default_rng(seed), np.empty(members.shape)
+    fold_of = np.arange(len(outputs)) % folds
+    with progress("Shokri's attack", result.size, "guess", unit_scale=True) as bar:
+        for group in np.unique(groups):
+            records = np.flatnonzero(groups == group)
+            rows = _evidence(outputs[:, records], targets[records]).astype(np.float32)
+            labels = members[:, records].ravel()
+            for fold in range(folds):
+                attacked = np.repeat(fold_of == fold, len(records))
+                known = np.flatnonzero(~attacked)
+                size = max(500, _ROWS_PER_FOLD * len(records) // len(targets))
+                known = generator.choice(known, min(size, len(known)), replace=False)
+                forest = RandomForestClassifier(100, max_depth=10, random_state=seed)
+                forest.fit(rows[known], labels[known])
+                guesses = forest.predict_proba(rows[attacked]) @ forest.classes_
+                result[np.ix_(fold_of == fold, records)] = guesses.reshape(-1, len(records))
+                bar.update(len(guesses))
+    return result

@@ -1,0 +1,172 @@
+"""An audit in words, for someone who has not read the paper."""
+
+import base64
+import io
+import textwrap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from mia._extras import require
+from mia.auditing.scoring import STANDING_OUT
+
+_HIGH = 0.75  # halfway between a coin toss and certainty
+_GROUPS_SHOWN = 30
+_LONGEST_TEXT = 600
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["percent"] = lambda share: f"{share:.1%}"
+
+
+def ranking(table: pd.DataFrame) -> np.ndarray:
+    """Row positions, the most exposed first. Newton's score orders those that are all certain."""
+    return np.lexsort((-table["newton"].to_numpy(), -table["attack_accuracy"].to_numpy()))
+
+
+def _headline(table: pd.DataFrame) -> str:
+    accuracy = table["attack_accuracy"]
+    high = int((accuracy >= _HIGH).sum())
+    return (
+        f"Asked whether the most exposed record was in the training set, an attacker would be "
+        f"right about {100 * accuracy.max():.0f} times in 100; for a typical record, "
+        f"{100 * accuracy.median():.0f}. A coin toss gives 50. Of {len(table):,} records, {high:,} "
+        f"{'reaches' if high == 1 else 'reach'} {100 * _HIGH:.0f} or more."
+    )
+
+
+def _notes(info: Mapping[str, Any]) -> list[str]:
+    learned = (
+        "Only the last layer is measured. If the layers before it were trained on these records "
+        "too, they leak as well, and the numbers are likely too low: rely on the order."
+    )
+    return [learned] * info["learned_features"] + list(info["notes"])
+
+
+def _by(table: pd.DataFrame, column: str, title: str) -> dict[str, Any]:
+    keys = table[column].astype(object).where(table[column].notna(), "(missing)").to_numpy()
+    if (
+        table[column].dtype.kind in "fiu"
+        and column == "group"
+        and table[column].nunique() > _GROUPS_SHOWN
+    ):
+        keys = (
+            pd.qcut(table[column], 5, duplicates="drop")
+            .astype(object)
+            .fillna("(missing)")
+            .to_numpy()
+        )
+    summary = (
+        table["attack_accuracy"]
+        .groupby(keys, sort=False)
+        .agg(
+            records="size", mean="mean", highest="max", high=lambda values: (values >= _HIGH).sum()
+        )
+    )
+    rows = (
+        summary.sort_values("mean", ascending=False).head(_GROUPS_SHOWN).reset_index(names="name")
+    )
+    return {"title": title, "rows": rows.to_dict("records"), "hidden": len(summary) - len(rows)}
+
+
+def _picture(record: Any) -> Any:
+    """A PIL image, if `record` is one or has the shape of one."""
+    if hasattr(record, "getpixel"):
+        return record.convert("RGB")
+    if (
+        not isinstance(record, np.ndarray)
+        or record.ndim not in (2, 3)
+        or record.dtype.kind not in "uif"
+    ):
+        return None
+    if record.ndim == 3 and record.shape[2] not in (1, 3):
+        if record.shape[0] not in (1, 3):
+            return None
+        record = record.transpose(1, 2, 0)
+    pixels = np.broadcast_to(np.atleast_3d(record), (*record.shape[:2], 3)).astype(float)
+    pixels = 255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+    return require("PIL.Image", "transformers").fromarray(pixels.astype(np.uint8))
+
+
+def _shown(record: Any) -> dict[str, str]:
+    """A record as a picture or as text."""
+    is_row = isinstance(record, Mapping | pd.Series)
+    fields = dict(record.items()) if is_row else {"": record}
+    for name, value in fields.items():
+        if isinstance(value, torch.Tensor):
+            value = value.detach().cpu()
+            fields[name] = (value.float() if value.is_floating_point() else value).numpy()
+        if (picture := _picture(fields[name])) is not None:
+            picture.thumbnail((128, 128))
+            picture.save(buffer := io.BytesIO(), "PNG")
+            return {"png": base64.b64encode(buffer.getvalue()).decode()}
+    words = "; ".join(
+        f"{name}: {value}" if is_row else str(value) for name, value in fields.items()
+    )
+    return {"text": words[:_LONGEST_TEXT] + "…" * (len(words) > _LONGEST_TEXT)}
+
+
+def _context(
+    table: pd.DataFrame, info: Mapping[str, Any], count: int, record: Callable[[int], Any] | None
+) -> dict[str, Any]:
+    positions = ranking(table)[:count]
+    top = table.iloc[positions]
+    rows = [{"id": i, **row} for i, row in zip(top.index, top.to_dict("records"), strict=True)]
+    if record:
+        for row, position in zip(rows, positions, strict=True):
+            row["shown"] = _shown(record(int(position)))
+    return {
+        "info": info,
+        "headline": _headline(table),
+        "notes": _notes(info),
+        "top": rows,
+        "labelled": "label" in table,
+        "show_records": record is not None,
+    }
+
+
+def page(
+    table: pd.DataFrame, info: Mapping[str, Any], record: Callable[[int], Any] | None, version: int
+) -> str:
+    """The whole report, as one HTML page that loads nothing and runs nothing."""
+    edges = np.arange(50, 101, 5)
+    counts, _ = np.histogram(100 * table["attack_accuracy"], edges)
+    titles = {"label": "class", "group": info.get("groups", "group")}
+    return _TEMPLATES.get_template("report.html").render(
+        **_context(table, info, 25, record),
+        format=version,
+        bands=[
+            {"low": low, "count": count, "share": count / len(table)}
+            for low, count in zip(edges[-2::-1], counts[::-1], strict=True)
+        ],
+        breakdowns=[
+            _by(table, column, title) for column, title in titles.items() if column in table
+        ],
+        high=_HIGH,
+        standing_out=1 - STANDING_OUT,
+    )
+
+
+def fragment(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
+    """The headline and the top ten, for a notebook."""
+    return _TEMPLATES.get_template("summary.html").render(_context(table, info, 10, None))
+
+
+def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
+    """The headline and the top five, for a terminal."""
+    columns = [name for name in ("attack_accuracy", "reason", "label") if name in table]
+    top = table.iloc[ranking(table)[:5]][columns].to_string(float_format="{:.3f}".format)
+    paragraphs = [f"Audit of {info['model']}.", _headline(table)]
+    notes = [textwrap.fill(f"- {note}", 78, subsequent_indent="  ") for note in _notes(info)]
+    return "\n".join(
+        [*(textwrap.fill(words, 78) for words in paragraphs), "", top, "", *notes]
+    ).rstrip()

@@ -1,0 +1,150 @@
+"""An audit, and the files it is saved as."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import mia
+from mia._files import replacing
+from mia.auditing import report
+
+FORMAT = 1
+SUFFIXES = (".csv", ".parquet", ".json", ".html")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_destination(path: Path) -> None:
+    """Refuse a name that says nothing about the format to write."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"Cannot save as {path.name}. End the name in {', '.join(SUFFIXES)}.")
+
+
+def _inert(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula, behind the apostrophe that stops it."""
+    risky = isinstance(value, str) and (
+        value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
+    )
+    return f"'{value}" if risky else value
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, float) and abs(value) < float("inf"):
+        return value
+    return None if pd.isna(value) is True else str(value)
+
+
+class Audit:
+    """The result of `mia.audit`.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        One row per record, in the data's order: the columns of `mia.score`; ``reason``, which is
+        "unusual", "badly fitted", "both" or "neither"; for a classifier ``label`` and
+        ``prediction``; and ``group`` if groups were given.
+    info : dict
+        The ``model``, ``task``, ``ridge``, ``method`` and ``fpr``, and ``notes`` on anything that
+        was assumed or looked wrong.
+    """
+
+    def __init__(
+        self, table: pd.DataFrame, info: dict[str, Any], record: Callable[[int], Any] | None = None
+    ) -> None:
+        self.table = table
+        self.info = {"version": mia.__version__, **info}
+        self._record = record
+
+    def top(self, count: int = 10) -> pd.DataFrame:
+        """The rows of the `count` most exposed records, the most exposed first."""
+        return self.table.iloc[report.ranking(self.table)[:count]]
+
+    def save(self, path: str | os.PathLike[str], *, show_records: bool = False) -> None:
+        """Write a .csv, .parquet, .json or .html file. If that fails, an earlier one stays whole.
+
+        `show_records` puts the most exposed records' text, picture or values in the HTML page,
+        which is then as sensitive as they are.
+        """
+        path = Path(path)
+        check_destination(path)
+        suffix = path.suffix.lower()
+        if show_records and (suffix != ".html" or self._record is None):
+            raise ValueError(
+                "show_records needs an .html file, and an audit that still has its data."
+            )
+        with replacing(path) as scratch:
+            if suffix == ".html":
+                page = report.page(
+                    self.table, self.info, self._record if show_records else None, FORMAT
+                )
+                scratch.write_text(page, encoding="utf-8")
+            else:
+                {".csv": self._csv, ".parquet": self._parquet, ".json": self._json}[suffix](scratch)
+
+    def _flat(self) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """The table with its index as columns, and the header that restores it."""
+        index = self.table.index
+        names = [
+            "id" + (str(level) if level else "")
+            if name is None or name in self.table
+            else str(name)
+            for level, name in enumerate(index.names)
+        ]
+        header = {"format": FORMAT, "info": self.info, "index": names}
+        return self.table.rename_axis(names).reset_index(), header
+
+    def _csv(self, path: Path) -> None:
+        flat, _ = self._flat()
+        for name in flat.select_dtypes(exclude="number"):
+            flat[name] = flat[name].astype(object).map(_inert)
+        flat.rename(columns=_inert).to_csv(path, index=False, lineterminator="\r\n")
+
+    def _parquet(self, path: Path) -> None:
+        flat, header = self._flat()
+        for name in flat:
+            if pd.api.types.infer_dtype(flat[name]).startswith("mixed"):
+                flat[name] = flat[name].astype(str)
+        table = pa.Table.from_pandas(flat, preserve_index=False)
+        metadata = {**table.schema.metadata, b"mia": json.dumps(header)}
+        pq.write_table(table.replace_schema_metadata(metadata), path)
+
+    def _json(self, path: Path) -> None:
+        flat, header = self._flat()
+        rows = [{k: _json_value(v) for k, v in row.items()} for row in flat.to_dict("records")]
+        path.write_text(json.dumps({**header, "records": rows}, allow_nan=False), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Audit":
+        """Open an audit that was saved as .json or .parquet."""
+        path = Path(path)
+        try:
+            if path.suffix.lower() == ".parquet":
+                header = json.loads((pq.read_schema(path).metadata or {})[b"mia"])
+            else:
+                header = json.loads(path.read_text(encoding="utf-8"))
+            version = int(header["format"])
+            if version <= FORMAT:
+                flat = (
+                    pd.DataFrame(header["records"])
+                    if "records" in header
+                    else pd.read_parquet(path)
+                )
+                return cls(flat.set_index(header["index"]), header["info"])
+        except (KeyError, ValueError, TypeError) as error:
+            raise ValueError(f"{path} is not an audit saved as .json or .parquet.") from error
+        raise ValueError(
+            f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade."
+        )
+
+    def __repr__(self) -> str:
+        return report.text(self.table, self.info)
+
+    def _repr_html_(self) -> str:
+        return report.fragment(self.table, self.info)

@@ -1,0 +1,153 @@
+"""Running a PyTorch model over its records, and leaving it as it was."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from mia._progress import progress
+from mia.auditing.batches import Batches
+from mia.auditing.calling import Caller
+from mia.auditing.head import HeadCall, candidates, confirm, watching
+from mia.auditing.layer import LastLayer, Rows
+from mia.scores.inputs import check_size
+
+_RECORDS_READ_TWICE = 64
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise TypeError("A TorchScript model hides its layers. Pass the module it was made from.")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    inner = getattr(model, "_orig_mod", None)  # under torch.compile
+    return _unwrapped(inner) if isinstance(inner, nn.Module) else model
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients. Each module's own mode and the random state come back."""
+    modes = [(module, module.training) for module in model.modules()]
+    gpus = sorted({p.device.index for p in model.parameters() if p.is_cuda})
+    try:
+        with torch.no_grad(), torch.random.fork_rng(gpus):
+            model.eval()
+            yield
+    finally:
+        for module, training in modes:  # parents first, since train() also sets their children
+            module.train(training)
+
+
+def _length(inputs: Any) -> int:
+    if isinstance(inputs, Mapping):
+        return _length(next(iter(inputs.values())))
+    nested = isinstance(inputs, list) and isinstance(inputs[0], torch.Tensor | Mapping | tuple)
+    return _length(inputs[0]) if nested else len(inputs)
+
+
+def _as_array(targets: Any) -> np.ndarray:
+    if isinstance(targets, torch.Tensor):
+        targets = targets.detach().cpu()
+        return (targets.double() if targets.is_floating_point() else targets).numpy().copy()
+    return np.asarray(targets)
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.shape != second.shape:
+        return True
+    return bool(np.abs(first - second).max() > 1e-4 * np.abs(first).max())
+
+
+def extract(
+    model: nn.Module,
+    batches: Batches,
+    head: str | nn.Module | None = None,
+    preprocess: Callable[..., Any] | None = None,
+) -> tuple[LastLayer, np.ndarray | None]:
+    """The model's last layer on every record, and the targets if the batches hold them."""
+    model = _unwrapped(model)
+    layers = candidates(model, head)
+    caller = Caller(model, preprocess)
+
+    def run(inputs: Any, targets: Any) -> tuple[HeadCall, Any]:
+        inputs, targets = caller.split(inputs, targets)
+        with watching(layers) as calls:
+            result = caller(inputs)
+        return confirm(calls, result, _length(inputs if targets is None else targets)), targets
+
+    features, outputs, labels, call = Rows(), Rows(), [], None
+    with _evaluating(model), progress("Running the model", batches.count, "record") as bar:
+        for batch in batches:
+            call, targets = run(*batch)
+            if not features.count:
+                layers = {call.name: call.layer}
+                check_size(batches.count or 1, call.layer.in_features, call.layer.out_features)
+            features.add(call.features.cpu().numpy())
+            outputs.add(call.outputs.cpu().numpy())
+            if targets is not None:
+                labels.append(_as_array(targets))
+            bar.update(len(call.outputs))
+        if call is None:
+            raise ValueError("data is empty. Pass the records that the model was trained on.")
+        layer = _describe(model, call, features.array(), outputs.array())
+        if caller.truncated:
+            layer.notes.append(f"{caller.truncated} texts were cut at the model's longest input.")
+        layer.notes += batches.notes + _randomness(run, batches, layer.features)
+    return layer, np.concatenate(labels) if labels else None
+
+
+def _randomness(
+    run: Callable[[Any, Any], tuple[HeadCall, Any]], batches: Batches, features: np.ndarray
+) -> list[str]:
+    """Read the first records again, and say whether the data or the model changed them."""
+    start = 0
+    for batch in batches:
+        again = run(*batch)[0].features.cpu().numpy()
+        if _differ(again, features[start : start + len(again)]):
+            note = (
+                "The data changes from one reading to the next (random augmentation or order), so "
+                "the scores are those of one random view. Audit with the evaluation transform."
+            )
+            if _differ(again, run(*batch)[0].features.cpu().numpy()):
+                note = (
+                    "The model is random even in evaluation mode, so the scores are those of one "
+                    "random pass. Make its dropout or sampling follow `self.training`."
+                )
+            warnings.warn(note, stacklevel=5)
+            return [note]
+        if (start := start + len(again)) >= _RECORDS_READ_TWICE:
+            break
+    return []
+
+
+def _describe(
+    model: nn.Module, call: HeadCall, features: np.ndarray, outputs: np.ndarray
+) -> LastLayer:
+    head = call.layer
+    if "sigmoid" in call.ending and head.out_features > 1:
+        raise ValueError(
+            f"The model ends in {head.out_features} separate sigmoids. Score each label in turn, "
+            "with mia.score on its column of the logits."
+        )
+    own = {id(parameter) for parameter in head.parameters()}
+    layer = LastLayer(
+        features,
+        outputs,
+        f"{type(model).__name__}, head {call.name or 'itself'} "
+        f"({head.in_features} features, {head.out_features} outputs)",
+        weight=head.weight.detach().double().cpu().numpy(),
+        intercept=head.bias is not None,
+        learned_features=any(p.requires_grad and id(p) not in own for p in model.parameters()),
+        task="classification" if call.ending else "auto",
+    )
+    config: Any = getattr(model, "config", None)
+    if getattr(config, "problem_type", None) == "regression":
+        layer.task = "regression"
+    elif len(names := getattr(config, "id2label", None) or {}) == head.out_features > 1:
+        if names[0] != "LABEL_0":
+            layer.classes = [names[i] for i in range(len(names))]
+    return layer

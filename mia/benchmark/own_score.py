@@ -1,0 +1,88 @@
+"""Holding a reader's own score against a recorded ground truth."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from torch import nn
+
+from mia._devices import resolve_device
+from mia.benchmark.comparison import TABLE_PERCENTS, recall_table
+from mia.benchmark.runs import Run
+from mia.benchmark.targets import open_target
+from mia.training.datasets import load_dataset, take_pool
+from mia.training.ensemble import Ensemble
+from mia.training.recipe import Recipe
+from mia.training.store import default_store
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a score function may use: one target model and its members, in the pool's order.
+
+    Attributes
+    ----------
+    model : torch.nn.Module
+        In evaluation mode. Its last layer is ``model.head``.
+    inputs, targets : numpy.ndarray
+        The members, as the model reads them.
+    features, outputs : numpy.ndarray
+        The last layer's input and output.
+    epoch_losses : numpy.ndarray or None
+        Epochs × members. None for a model that is fitted in closed form.
+    """
+
+    model: nn.Module
+    inputs: np.ndarray
+    targets: np.ndarray
+    features: np.ndarray
+    outputs: np.ndarray
+    epoch_losses: np.ndarray | None
+
+
+def evaluate_score(
+    score: Callable[[Target], ArrayLike],
+    run: Run,
+    *,
+    targets: int | None = None,
+    device: str = "auto",
+    store: str | os.PathLike[str] | None = None,
+) -> pd.DataFrame:
+    """Train a run's targets, and no shadows, and hold `score` against its success rates.
+
+    `score` takes a `Target` and returns one number per member, higher for the more exposed.
+    The result has the columns of the run's ``recall`` table, with "yours" as the score's name.
+    """
+    facts = run.manifest
+    if targets is not None and (type(targets) is not int or targets < 1):
+        raise ValueError(f"targets must be a whole number above 0, got {targets!r}.")
+    dataset = take_pool(load_dataset(facts["data"]), facts["pool"])
+    if dataset.fingerprint != facts["fingerprint"]:
+        raise ValueError(
+            f"This copy of {facts['data']} has the fingerprint {dataset.fingerprint[:12]} and the "
+            f"run's had {facts['fingerprint'][:12]}, so its ground truth is about other records. "
+            f"Use the run's data, or make a run on yours with `mia benchmark {facts['setting']}`."
+        )
+    recipe, chosen = Recipe.from_mapping(facts["recipe"]), resolve_device(device)
+    ensemble = Ensemble(dataset, recipe, Path(store or default_store()), facts["seed"], device)
+    truths = run.tables["asr"].drop(columns="record")
+    cases: dict[str, list[dict[str, tuple[np.ndarray, np.ndarray]]]] = {
+        name: [] for name in truths.columns
+    }
+    for number, trained in enumerate(ensemble.models("target", targets or facts["targets"])):
+        opened = open_target(ensemble, number, trained, chosen)
+        records, layer = opened.records, opened.layer
+        members = (ensemble.data.inputs[records], dataset.targets[records])
+        target = Target(
+            opened.network, *members, layer.features, layer.outputs, trained.epoch_losses
+        )
+        values = np.asarray(score(target), dtype=float)
+        if values.shape != records.shape:
+            raise ValueError(f"score returned shape {values.shape}. Return {len(records)} numbers.")
+        for attack, pairs in cases.items():
+            pairs.append({"yours": (truths[attack].to_numpy()[records], values)})
+    return recall_table(cases, TABLE_PERCENTS)

@@ -1,0 +1,146 @@
+"""A run's results on disk: a manifest and some tables, in SETTING/SCALE/."""
+
+import json
+import os
+import platform
+import subprocess
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import mia
+from mia._files import PACKAGE, replacing_folder, sources_folder
+from mia.benchmark.settings import SCALES, paper_settings
+
+FORMAT = 1
+_AS_PARQUET = ("asr", "curves", "scores", "influence")
+
+
+@dataclass
+class Run:
+    """The results of one setting at one scale.
+
+    Attributes
+    ----------
+    manifest : dict
+        What was run, on what, and how long it took.
+    tables : dict of pandas.DataFrame
+        By file name without its ending: ``recall``, ``asr``, ``curves`` and so on.
+    """
+
+    manifest: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+
+    @property
+    def title(self) -> str:
+        """The setting's name for a reader."""
+        return str(self.manifest["title"])
+
+    @property
+    def scale_label(self) -> str:
+        """The scale, for every figure and table."""
+        facts = self.manifest
+        return (
+            f"{facts['scale']} scale{', modified' * bool(facts['overrides'])}"
+            f"{', rebuilt data' * facts['rebuilt_data']}: pool {facts['pool']:,}, "
+            f"{facts['shadows']} shadows, {facts['targets']} targets"
+        )
+
+    def save(self, root: str | os.PathLike[str] = "runs") -> Path:
+        """Write the run to `root`/SETTING/SCALE, replacing an earlier one only when it is whole."""
+        folder = Path(root) / self.manifest["setting"] / self.manifest["scale"]
+        with replacing_folder(folder) as scratch:
+            manifest = json.dumps({"format": FORMAT, **self.manifest}, indent=1, allow_nan=False)
+            (scratch / "manifest.json").write_text(manifest + "\n", encoding="utf-8")
+            for name, table in self.tables.items():
+                if name in _AS_PARQUET:
+                    table.to_parquet(scratch / f"{name}.parquet", compression="zstd", index=False)
+                else:
+                    table.to_csv(scratch / f"{name}.csv", index=False, float_format="%.5g")
+        return folder
+
+
+def recorded_folder() -> Path:
+    """Where the recorded runs are."""
+    return sources_folder() / "book" / "results"
+
+
+def destination(out: str | os.PathLike[str], record: bool) -> Path:
+    """Where a run may be written. Only a recording may go among the recorded runs."""
+    if record:
+        if sources_folder() != PACKAGE.parent:
+            raise ValueError("Recording needs a checkout of the project. Leave out --record.")
+        return recorded_folder()
+    if Path(out).resolve().is_relative_to(recorded_folder().resolve()):
+        raise ValueError(f"{out} holds the recorded runs. Choose another folder, or pass --record.")
+    return Path(out)
+
+
+def provenance() -> dict[str, Any]:
+    """The versions and the commit that a run was made with."""
+    libraries = ("torch", "numpy", "scipy", "scikit-learn", "pandas")
+    versions = {"mia": mia.__version__, "python": platform.python_version()}
+    commit = None
+    if (PACKAGE.parent / ".git").exists():
+        describe = ["git", "-C", str(PACKAGE), "describe", "--always", "--abbrev=12"]
+        commit = subprocess.run(describe, capture_output=True, text=True).stdout.strip() or None
+    return {"versions": versions | {name: version(name) for name in libraries}, "commit": commit}
+
+
+def _find(setting: str, scale: str | None, results: str | os.PathLike[str] | None) -> Path | None:
+    if results and not Path(results).is_dir():
+        raise FileNotFoundError(f"There is no folder {results}. Name one that holds your runs.")
+    roots = [Path(results)] if results else []
+    folders = (
+        root / setting / s
+        for root in (*roots, recorded_folder())
+        for s in ([scale] if scale else SCALES)
+    )
+    return next((folder for folder in folders if (folder / "manifest.json").is_file()), None)
+
+
+def load_run(
+    setting: str, scale: str | None = None, results: str | os.PathLike[str] | None = None
+) -> Run:
+    """Open a setting's recorded run, at the largest scale there is unless `scale` names one.
+
+    A run in the folder `results`, such as "runs", is taken in place of the recorded one.
+    """
+    if (folder := _find(setting, scale, results)) is None:
+        raise FileNotFoundError(
+            f"There is no run of {setting}{f' at {scale} scale' * bool(scale)}. Make one with "
+            f'`mia benchmark {setting}`, and pass results="runs".'
+        )
+    manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
+    if manifest["format"] > FORMAT:
+        raise ValueError(
+            f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}. Upgrade."
+        )
+    tables = {path.stem: pd.read_csv(path) for path in sorted(folder.glob("*.csv"))}
+    tables |= {path.stem: pd.read_parquet(path) for path in sorted(folder.glob("*.parquet"))}
+    return Run(manifest, tables)
+
+
+def paper_runs(results: str | os.PathLike[str] | None = None) -> dict[str, Run]:
+    """The runs that exist of the paper's eight settings."""
+    found = [name for name in paper_settings() if _find(name, None, results)]
+    return {name: load_run(name, results=results) for name in found}
+
+
+def differences(run: Run, recorded: Run, tolerance: float) -> list[str]:
+    """How `run` departs from `recorded`: in what was run, or in a result by over `tolerance`."""
+    keys = ("fingerprint", "recipe", "seed", "shadows", "targets")
+    if found := [f"{key} differs" for key in keys if run.manifest[key] != recorded.manifest[key]]:
+        return found
+    cases = ["attack", "score", "truth_percent", "score_percent"]
+    ours, theirs = (r.tables["recall"].groupby(cases)["recall"].mean() for r in (run, recorded))
+    gaps = {"a mean recall": (ours.reindex(theirs.index) - theirs).abs().max(skipna=False)}
+    for attack, rates in recorded.tables["asr"].drop(columns="record").items():
+        mean = run.tables["asr"].get(attack, float("nan")) - rates
+        # A forest's splits turn on the last digit, so only its average is held to the tolerance.
+        gap = abs(mean.mean(skipna=False)) if attack == "shokri" else mean.abs().mean(skipna=False)
+        gaps[f"{attack}'s success rate"] = gap
+    return [f"{what} differs by {gap:.4f}" for what, gap in gaps.items() if not gap <= tolerance]

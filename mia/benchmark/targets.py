@@ -1,0 +1,78 @@
+"""Scoring target models, by the same code that audits a user's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from mia._devices import device_seconds
+from mia.auditing import torch_models
+from mia.auditing.batches import Batches
+from mia.auditing.layer import LastLayer
+from mia.auditing.scoring import Options, score_layer
+from mia.training.ensemble import Ensemble
+from mia.training.networks import restore
+from mia.training.store import Trained
+
+PAPER_DAMPING = 1e-5
+_RIDGE_DEPENDENT = ["leverage", "influence", "newton"]
+
+
+@dataclass
+class OpenTarget:
+    """A target model, with its last layer on its members."""
+
+    network: nn.Module
+    records: np.ndarray  # the members' positions in the pool
+    layer: LastLayer
+    trained: Trained
+    seconds: float  # to run it over its members
+
+
+def open_target(
+    ensemble: Ensemble, number: int, trained: Trained, device: torch.device
+) -> OpenTarget:
+    """Restore a stored target, and run it over its members."""
+    data = ensemble.data
+    network = restore(ensemble.recipe, data, trained.weights).to(device)
+    records = np.flatnonzero(ensemble.ids("target", number + 1)[number].members(len(data.targets)))
+    began = device_seconds(device)
+    batches = Batches(data.inputs[records], None, 1024 if data.inputs.dtype.kind == "f" else 64)
+    layer, _ = torch_models.extract(network, batches)
+    layer.task = "classification" if data.classes else "regression"
+    return OpenTarget(network, records, layer, trained, device_seconds(device) - began)
+
+
+def score_target(
+    ensemble: Ensemble, target: OpenTarget, ridge: float | str | None, device: torch.device
+) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Every score of one target, indexed by record, with the seconds and ridges of the scoring.
+
+    The paper's columns use one-hot labels, and `ridge` or else the paper's damping. Their twins
+    end in ``_smoothed`` for the loss as trained, and in ``_auto`` for the inferred ridge.
+    """
+    recipe, labels = ensemble.recipe, ensemble.data.targets[target.records]
+    ridge = PAPER_DAMPING + recipe.alpha if ridge is None else ridge
+    gap = [] if ensemble.data.classes else ["exact_gap"]
+    names = [
+        "loss",
+        "gradient_norm",
+        *["entropy"] * bool(ensemble.data.classes),
+        *_RIDGE_DEPENDENT,
+        *gap,
+    ]
+    began = device_seconds(device)
+    table, _ = score_layer(target.layer, labels, Options(ridge=ridge, device=device), names)
+    facts = {"seconds": target.seconds + device_seconds(device) - began}
+    variants = {"_auto": ("auto", 0.0, _RIDGE_DEPENDENT + gap)}
+    if smoothing := recipe.label_smoothing:
+        variants["_smoothed"] = (ridge, smoothing, ["loss", "gradient_norm", "influence", "newton"])  # type: ignore[assignment]
+        variants["_smoothed_auto"] = ("auto", smoothing, ["influence", "newton"])
+    for suffix, (penalty, smoothing, names) in variants.items():
+        options = Options(ridge=penalty, label_smoothing=smoothing, device=device)
+        variant, info = score_layer(target.layer, labels, options, names)
+        table = table.join(variant.add_suffix(suffix))
+        facts[f"ridge{suffix}"] = info["ridge"]
+    return table.set_axis(pd.Index(target.records, name="record")), facts

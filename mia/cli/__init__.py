@@ -1,0 +1,34 @@
+"""The ``mia`` command. Nothing heavy is imported until a command runs."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from mia.cli import commands
+from mia.cli.parser import make_parser
+
+_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"mia: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. ``MIA_DEBUG=1`` shows an error's traceback."""
+    options = make_parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            getattr(commands, options.command)(options)
+    except _USER_ERRORS as error:
+        if os.environ.get("MIA_DEBUG") == "1":
+            raise
+        named_file = isinstance(error, OSError) and error.filename
+        _say("error", f"{error.filename}: {error.strerror}." if named_file else error)  # type: ignore[attr-defined]
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted", "finished models and notebooks are kept, so the command will resume.")
+        return 130
+    return 0

@@ -1,0 +1,119 @@
+"""The command line's arguments."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+import mia
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"mia: error: {message}. See `{self.prog} --help`.\n")
+
+
+def ridge(text: str) -> float | str:
+    """A number, or "auto"."""
+    return text if text == "auto" else float(text)
+
+
+def _audit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, help="an .npz of features, outputs and targets, or a table")
+    add("--out", type=Path, action="append", default=[], metavar="FILE",
+        help="save as .html, .csv, .parquet or .json; may be repeated")  # fmt: skip
+    add("--show-records", action="store_true", help="put the top records' content in the page")
+    add("--task", choices=("auto", "regression", "classification"), default="auto")
+    add("--ridge", type=ridge, default="auto", help="the penalty, or auto (the default)")
+    add("--label-smoothing", type=float, default=0.0, metavar="SHARE", help="as in training")
+    add("--fpr", type=float, default=0.01, help="the false-positive rate to report (0.01)")
+    add("--method", choices=("auto", "exact", "kronecker"), default="auto")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    add = parser.add_argument_group("for a table (CSV, TSV, xlsx or Parquet)").add_argument
+    add("--target", metavar="COLUMN", help="what the model predicts")
+    add("--id", metavar="COLUMN", help="what identifies a record; by default found by its name")
+    add("--by", metavar="COLUMN", help="also report the risk by this column")
+    add("--ignore", metavar="COLUMN", action="append", default=[], help="not an input; repeatable")
+    add("--decimal", choices=".,", metavar="MARK", help=". or , where the file leaves it open")
+    add("--model", help="a Hugging Face text classifier, in place of fitting a linear model")
+    add("--text", metavar="COLUMN", help="the texts for --model")
+
+
+def _benchmark(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group(required=True).add_argument
+    which("setting", nargs="?", help="a built-in setting, a .toml file, a table, or speed")
+    which("--all", action="store_true", help="the paper's eight settings")
+    add = parser.add_argument
+    add("--scale", choices=("cpu", "paper"), default="cpu")
+    for name, meaning in (
+        ("pool", "records in the pool"),
+        ("shadows", "shadow models"),
+        ("targets", "target models"),
+        ("check-shadows", "further shadows that check the ground truth"),
+    ):
+        add(f"--{name}", type=int, metavar="N", help=meaning)
+    add("--seed", type=int, default=0)
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    add("--attack", action="append", help="run only this attack; may be repeated")
+    add("--ridge", type=ridge, help="for the paper's scores: a number or auto")
+    add("--recipe", nargs=2, action="append", default=[], metavar=("FIELD", "VALUE"),
+        help="change a field of the recipe; may be repeated")  # fmt: skip
+    add("--target", metavar="COLUMN", help="the column of a table to predict")
+    add("--store", type=Path, metavar="FOLDER", help="the model store (in the user's cache)")
+    add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="for results (runs)")
+    where("--record", action="store_true", help="replace the book's recorded run")
+    add(
+        "--check", type=float, metavar="TOLERANCE", help="fail if further than this from the record"
+    )
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("notebook", help="a notebook's name, or the path of a py:percent file")
+    add("-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
+    add("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="for results (runs)")
+
+
+def _book(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, default=Path("_build"), metavar="FOLDER", help="to build in (_build)")
+    add("--results", type=Path, metavar="FOLDER", help="take these runs in place of recorded ones")
+    add("--pdf", action="store_true", help="also build the PDF, which needs TeX")
+    add(
+        "-p",
+        "--parameter",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NOTEBOOK.NAME", "VALUE"),
+    )
+
+
+COMMANDS = {
+    "audit": (_audit, "Find the records that a model exposes."),
+    "benchmark": (_benchmark, "Hold the scores against real attacks, in one setting."),
+    "run": (_run, "Run a notebook with new parameters."),
+    "book": (_book, "Build the book."),
+}
+
+
+def command_parser(name: str) -> argparse.ArgumentParser:
+    """One command's parser alone, for the manual."""
+    configure, summary = COMMANDS[name]
+    configure(parser := _Parser(prog=f"mia {name}", description=summary))
+    return parser
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """The parser of ``mia``."""
+    parser = _Parser(prog="mia", description="Which of my records does this model expose?")
+    parser.add_argument("--version", action="version", version=f"mia {mia.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (configure, summary) in COMMANDS.items():
+        configure(commands.add_parser(name, help=summary, description=summary))
+    return parser

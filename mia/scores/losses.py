@@ -1,0 +1,84 @@
+"""The two losses and their derivatives with respect to the outputs, for a few records."""
+
+from functools import cached_property
+
+import torch
+from torch.nn import functional as F
+
+# A probability of exactly 0 has no curvature, which would make a misclassified record's score
+# infinite. With this floor it is finite, and still larger than any other.
+_LEAST_PROBABILITY = 1e-30
+
+
+class SquaredLoss:
+    """ℓ = ‖y − ŷ‖². Derivatives are those of ℓ/2, whose Hessian is XᵀX."""
+
+    scale = 2.0  # ℓ over the loss that is differentiated
+
+    def __init__(self, outputs: torch.Tensor, targets: torch.Tensor) -> None:
+        self.outputs = outputs
+        self.gradient = outputs - targets
+        self.value = self.gradient.square().sum(1)
+        self.mean_curvature = torch.ones_like(self.value)
+
+    @cached_property
+    def signal_gradient(self) -> torch.Tensor:
+        """The attack watches the residual, along its own direction."""
+        norm = self.value.sqrt()[:, None]
+        return torch.where(norm > 0, -self.gradient / norm, self.gradient.shape[1] ** -0.5)
+
+
+class CrossEntropy:
+    """Softmax cross-entropy: g = p − y and W = diag(p) − ppᵀ. One logit z stands for (0, z)."""
+
+    scale = 1.0
+
+    def __init__(self, outputs: torch.Tensor, targets: torch.Tensor, smoothing: float) -> None:
+        self.outputs = F.pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
+        self.classes = self.outputs.shape[1]
+        labels = targets.argmax(1, keepdim=True) if targets.shape[1] > 1 else targets.long()
+        self._is_label = torch.arange(self.classes, device=outputs.device) == labels
+        self._smoothing = smoothing
+        # The top class is set apart so that 1 − p and log p keep their digits as p nears 1.
+        top, where = self.outputs.max(1, keepdim=True)
+        is_top = torch.arange(self.classes, device=outputs.device) == where
+        others = (self.outputs - top).exp().masked_fill(is_top, 0).sum(1, keepdim=True)
+        self._log_probabilities = self.outputs - top - others.log1p()
+        self._probabilities = self._log_probabilities.exp()
+        self._complements = -self._log_probabilities.expm1()
+
+    @cached_property
+    def value(self) -> torch.Tensor:
+        on_label = self._log_probabilities.masked_fill(~self._is_label, 0).sum(1)
+        return -(1 - self._smoothing) * on_label - self._smoothing * self._log_probabilities.mean(1)
+
+    @cached_property
+    def gradient(self) -> torch.Tensor:
+        on_label = self._smoothing - self._complements
+        return torch.where(self._is_label, on_label, self._probabilities) - (
+            self._smoothing / self.classes
+        )
+
+    @cached_property
+    def entropy(self) -> torch.Tensor:
+        return -(self._probabilities * self._log_probabilities).sum(1)
+
+    @cached_property
+    def probabilities(self) -> torch.Tensor:
+        return self._probabilities.clamp_min(_LEAST_PROBABILITY)
+
+    @cached_property
+    def variances(self) -> torch.Tensor:
+        """The diagonal of W."""
+        least = (self.classes - 1) * _LEAST_PROBABILITY
+        return self.probabilities * self._complements.clamp_min(least)
+
+    @cached_property
+    def mean_curvature(self) -> torch.Tensor:
+        return self.variances.mean(1)
+
+    @cached_property
+    def signal_gradient(self) -> torch.Tensor:
+        """The attack watches the margin z_y − logsumexp(other logits)."""
+        rivals = self.outputs.masked_fill(self._is_label, -torch.inf).softmax(1)
+        return self._is_label.to(rivals.dtype) - rivals

@@ -1,0 +1,115 @@
+"""The last layer's fitting problem, served in chunks so that memory does not grow with it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from mia._progress import progress
+from mia.scores.inputs import Records, read, slices
+from mia.scores.losses import CrossEntropy, SquaredLoss
+
+_CELLS_PER_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Records, with the loss they were trained under."""
+
+    records: Records
+    intercept: bool
+    label_smoothing: float
+    device: torch.device
+
+    @property
+    def width(self) -> int:
+        """The number of features, with the intercept."""
+        return int(self.records.features.shape[1]) + self.intercept
+
+    @property
+    def classes(self) -> int:
+        """The number of classes, or 0 for regression."""
+        return max(2, self.records.outputs.shape[1]) if self.records.task != "regression" else 0
+
+    @property
+    def one_logit(self) -> bool:
+        """Whether two classes share a single output."""
+        return self.classes == 2 and self.records.outputs.shape[1] == 1
+
+    @cached_property
+    def origin(self) -> torch.Tensor:
+        """A point among the features. With a free intercept, measuring from it changes no score
+        and keeps large offsets from swamping the Hessian's digits."""
+        middle = read(self.records.features, slice(0, 256), self.device).mean(0)
+        return middle if self.intercept else torch.zeros_like(middle)
+
+    def penalised(self) -> torch.Tensor:
+        """1 for each column of the design that the ridge acts on, 0 for the intercept."""
+        columns = torch.arange(self.width, device=self.device)
+        return (columns >= self.intercept).double()
+
+    def chunks(self, description: str, size: int | None = None) -> Iterator["Chunk"]:
+        """One pass over the records."""
+        if size is None:
+            cells = _CELLS_PER_CHUNK // max(self.width, self.records.outputs.shape[1])
+            size = min(max(cells, 512), 16_384)
+        size *= 8 if self.device.type == "cuda" else 1
+        with progress(description, len(self.records), "record", leave=False) as bar:
+            for rows in slices(len(self.records), size):
+                yield Chunk(self, rows)
+                bar.update(rows.stop - rows.start)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A few consecutive records. Each part is read when it is first used."""
+
+    problem: Problem
+    rows: slice
+
+    @cached_property
+    def design(self) -> torch.Tensor:
+        """The features measured from the origin, after a column of ones for the intercept."""
+        problem = self.problem
+        features = problem.records.features[self.rows]
+        if not isinstance(features, torch.Tensor):
+            if features.dtype.isnative and features.flags.writeable and min(features.strides) > 0:
+                features = torch.from_numpy(features)
+            else:
+                features = read(features, slice(None))
+        design = problem.origin.new_empty(len(features), problem.width)
+        design[:, 0] = 1
+        design[:, int(problem.intercept) :].copy_(features).sub_(problem.origin)
+        return design
+
+    @cached_property
+    def weight(self) -> torch.Tensor:
+        """Each record's weight in the training loss."""
+        weights, device = self.problem.records.weights, self.problem.device
+        if weights is None:
+            return torch.ones(self.rows.stop - self.rows.start, dtype=torch.float64, device=device)
+        return read(weights, self.rows, device)[:, 0]
+
+    @cached_property
+    def loss(self) -> SquaredLoss | CrossEntropy:
+        """The loss and its derivatives."""
+        records, device = self.problem.records, self.problem.device
+        outputs, targets = (read(a, self.rows, device) for a in (records.outputs, records.targets))
+        if self.problem.classes:
+            return CrossEntropy(outputs, targets, self.problem.label_smoothing)
+        return SquaredLoss(outputs, targets)
+
+    @property
+    def cross_entropy(self) -> CrossEntropy:
+        """`loss`, where the task is known to be classification."""
+        assert isinstance(self.loss, CrossEntropy)
+        return self.loss
+
+    def gradient_norm(self) -> torch.Tensor:
+        """The norm of each record's gradient with respect to the head's weights and bias."""
+        features = read(self.problem.records.features, self.rows, self.problem.device)
+        gradient = self.loss.gradient[:, int(self.problem.one_logit) :]
+        lengths = (features.square_().sum(1) + self.problem.intercept).sqrt()
+        norms: torch.Tensor = self.loss.scale * gradient.norm(dim=1) * lengths
+        return norms

@@ -1,0 +1,120 @@
+"""The exact Hessian of softmax regression, with three classes or more.
+
+Adding a constant to every logit changes nothing, so one class is held at zero. The others then
+carry the penalty λ(I − 11ᵀ/m), the least that any shift of their weights can have.
+"""
+
+from collections.abc import Iterable
+
+import torch
+
+from mia.scores.hessian import LEAST_SLACK, Blocks, Spread, Whitening
+from mia.scores.inputs import slices
+from mia.scores.linalg import Grams, QuadraticForms, factorize, pair_numbers
+from mia.scores.problem import Chunk, Problem
+
+_CELLS_IN_CACHE = 2**17
+
+
+class SoftmaxHessian:
+    """H = Σⱼ sⱼ Wⱼ ⊗ xⱼxⱼᵀ + λI, built and applied one pair of classes at a time."""
+
+    chunk_size: int | None = 512
+
+    def __init__(self, problem: Problem, gram: torch.Tensor, ridge: float) -> None:
+        self._problem, device = problem, problem.device
+        self._free = problem.classes - 1
+        self._pairs = torch.tril_indices(self._free, self._free, device=device)
+        self._numbers = pair_numbers(self._free, device)
+        # Holding the class with the most curvature leaves an absent class on an axis of its own,
+        # where its tiny curvature is not lost to rounding.
+        curvature = sum(c.weight @ c.cross_entropy.variances for c in problem.chunks("Classes"))
+        self._kept = torch.as_tensor(curvature).argsort()[:-1].sort().values
+        # An explicit inverse is accurate only in whitened features.
+        penalty = ridge * problem.penalised()
+        self._whiten = Whitening(gram, penalty)
+
+        grams = Grams(problem.width, self._pairs.shape[1], device)
+        for chunk in problem.chunks("Hessian", self.chunk_size):
+            grams.add(self._whiten(chunk.design), self._packed_curvature(chunk))
+        hessian = self._dense(grams.total())
+        del grams
+        root = self._whiten((penalty + self._whiten.jitter).sqrt().diag())
+        whitened_penalty = root.T @ root
+        hessian -= whitened_penalty[:, None] / problem.classes
+        hessian.diagonal(dim1=0, dim2=2).add_(whitened_penalty[..., None])
+        factor, _ = factorize(hessian.view(self._free * problem.width, -1))
+        del hessian
+        self._inverse = torch.cholesky_inverse(factor).T
+        del factor
+        self._forms = self._quadratic_forms(self._inverse)
+
+    def _packed_curvature(self, chunk: Chunk) -> torch.Tensor:
+        """Pairs × records: the entries of sW."""
+        loss = chunk.cross_entropy
+        probabilities = loss.probabilities.T[self._kept]
+        packed = (-chunk.weight * probabilities)[self._pairs[0]].mul_(probabilities[self._pairs[1]])
+        packed[self._numbers.diagonal()] = chunk.weight * loss.variances.T[self._kept]
+        return packed
+
+    def _dense(self, packed: torch.Tensor) -> torch.Tensor:
+        """Class × feature × class × feature, from pairs of classes × feature × feature."""
+        dense = packed.new_empty(2 * (self._free, self._problem.width))
+        for a in range(self._free):
+            dense[a] = packed[self._numbers[a]].transpose(0, 1)
+        return dense
+
+    def _quadratic_forms(self, matrix: torch.Tensor) -> QuadraticForms:
+        dense = matrix.reshape(2 * (self._free, self._problem.width))
+        return QuadraticForms(dense[self._pairs[0], :, self._pairs[1]])
+
+    def coordinates(self, vectors: torch.Tensor) -> torch.Tensor:
+        return vectors[:, self._kept]
+
+    def blocks(self, chunk: Chunk, vectors: torch.Tensor) -> Blocks:
+        packed = self._forms(self._whiten(chunk.design))
+        probabilities = self.coordinates(chunk.cross_entropy.probabilities)
+        variances = chunk.weight[:, None] * self.coordinates(chunk.cross_entropy.variances)
+        weighted = chunk.weight[:, None] * probabilities
+        size = max(1, _CELLS_IN_CACHE // self._free**2) if packed.is_cpu else len(packed)
+        parts = []
+        for rows in slices(len(packed), size):
+            block = packed[rows].gather(1, self._numbers.view(1, -1).expand(len(packed[rows]), -1))
+            block = block.unflatten(1, self._numbers.shape)
+            negated = weighted[rows, :, None] * probabilities[rows, None]  # −sW
+            negated.diagonal(dim1=1, dim2=2).copy_(-variances[rows])
+            slack = (block @ negated).mT  # column-major, as the solver wants it
+            leverage = -slack.diagonal(dim1=1, dim2=2).sum(1)
+            slack.diagonal(dim1=1, dim2=2).add_(1 + LEAST_SLACK)
+            corrected = torch.linalg.solve_ex(slack, vectors[rows]).result
+            parts.append((leverage, corrected, block @ vectors[rows], block @ corrected))
+        return Blocks(*(torch.cat(part) for part in zip(*parts, strict=True)))
+
+    def solve(self, gradient: torch.Tensor) -> torch.Tensor:
+        whitened = (self._inverse @ self._whiten(gradient.T).flatten()).view(self._free, -1)
+        step: torch.Tensor = torch.linalg.solve_triangular(
+            self._whiten.factor.T, whitened.T, upper=True
+        )
+        return step
+
+    def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
+        first, second = self._pairs
+        grams = Grams(self._problem.width, len(first), self._problem.device)
+        for chunk, pull in pulls:
+            grams.add(self._whiten(chunk.design), pull.T[first].mul_(pull.T[second]))
+        middle = self._dense(grams.total()).view_as(self._inverse)
+        del grams
+        middle = self._inverse @ middle
+        # Only the blocks on and below the diagonal are read, so the others are not computed.
+        width = self._problem.width
+        for rows in slices(len(middle), width * max(1, 512 // width)):
+            middle[rows, : rows.stop] = middle[rows] @ self._inverse[:, : rows.stop]
+        forms = self._quadratic_forms(middle)
+
+        def spread(chunk: Chunk, vectors: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
+            packed = forms(self._whiten(chunk.design)).T * (1 + (first != second))[:, None]
+            columns = vectors.permute(2, 1, 0).contiguous()
+            sums = [v[first].mul_(v[second]).mul_(packed).sum(0) for v in columns]
+            return torch.stack(sums, 1) - own.square()
+
+        return spread
