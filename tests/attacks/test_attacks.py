@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import norm
+
+from mia.attacks import lira, rmia, shokri, success_rate
+
+
+def ensemble(models=30, records=20, shift=0.0, seed=0):
+    rng = np.random.default_rng(seed)
+    members = rng.random((models, records)) < 0.5
+    return rng.normal(size=members.shape) + shift * members + rng.normal(size=records), members
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.parametrize("online", [True, False])
+def test_lira_matches_a_fit_on_the_other_models(online, pooled):
+    signals, members = ensemble(shift=1)
+    ratios = lira(signals, members, online=online, pooled_variance=pooled)
+    for model in (0, 17):
+        others, inside = np.delete(signals, model, 0), np.delete(members, model, 0)
+        laws = []
+        for side in (inside, ~inside):
+            variance = others.var(0, where=side, ddof=1)
+            variance = np.average(variance, weights=side.sum(0) - 1) if pooled else variance
+            laws.append(norm(others.mean(0, where=side), np.sqrt(variance)))
+        own = signals[model]
+        offline = laws[1].logcdf(own) - laws[1].logsf(own)
+        assert_allclose(ratios[model], laws[0].logpdf(own) - laws[1].logpdf(own) if online else offline)
+
+
+def test_with_no_leak_success_is_a_coin_toss_unless_the_model_is_in_its_own_fit():
+    signals, members = ensemble(64, 4000)
+    fair = [
+        success_rate(lira(signals, members), members),
+        success_rate(lira(signals, members, online=False), members, threshold="others"),
+        success_rate(rmia(signals**2, members), members, threshold="others"),
+    ]
+    assert_allclose([rates.mean() for rates in fair], 0.5, atol=0.006)
+    assert success_rate(lira(signals, members, leave_out=False), members).mean() > 0.54
+
+
+def test_success_rate_is_that_of_two_gaussians():
+    signals, members = ensemble(400, 200, shift=2)
+    assert success_rate(lira(signals, members), members).mean() == pytest.approx(norm.cdf(1), abs=0.01)
+
+
+def test_zero_variance_gives_certainty_or_a_coin_toss():
+    signals, members = ensemble()
+    signals[:, 0], signals[:, 1] = 0.1, members[:, 1]
+    assert list(success_rate(lira(signals, members), members)[:2]) == [0.5, 1]
+
+
+@pytest.mark.parametrize("always", [True, False])
+def test_a_record_on_one_side_only_is_warned_about(always):
+    signals, members = ensemble()
+    members[:, 3] = always
+    with pytest.warns(UserWarning, match="1 records lack a member or a non-member"):
+        ratios = lira(signals, members)
+    assert np.isfinite(ratios).all() and success_rate(ratios, members)[3] == 0.5
+
+
+@pytest.mark.parametrize("online", [True, False])
+def test_rmia_matches_its_definition(online):
+    signals, members = ensemble()
+    p, model = np.exp(-(signals**2)), 4
+    others, inside = np.delete(p, model, 0), np.delete(members, model, 0)
+    ratio = p[model] / (others.mean(0) if online else 0.65 * others.mean(0, where=~inside) + 0.35)
+    expected = (ratio[:, None] / ratio[~members[model]] > 1).mean(1)
+    assert_allclose(rmia(signals**2, members, online=online)[model], expected)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_shokri_finds_a_leak_and_invents_none(outputs):
+    rng = np.random.default_rng(0)
+    members, targets = rng.random((10, 500)) < 0.5, np.zeros(500, int)
+    noise = rng.normal(size=(10, 500, outputs))
+
+    def success(values):
+        return success_rate(shokri(values, targets, members), members, threshold="others").mean()
+
+    assert success(noise) == pytest.approx(0.5, abs=0.04)
+    noise[..., 0] += 6 * members
+    assert success(noise) > 0.93
+
+
+def test_a_threshold_is_never_fitted_on_the_attacked_model():
+    members = np.tile([True, False], (3, 10))
+    scores = members + np.array([[0], [0], [5]])
+    assert success_rate(scores, members, threshold="own").mean() == 1
+    assert success_rate(scores, members, threshold="others").mean() < 0.85
+
+
+def test_bad_input_is_named():
+    signals, members = ensemble()
+    with pytest.raises(ValueError, match="Both must start with models × records"):
+        lira(signals, members.T)
+    with pytest.raises(ValueError, match="only True and False"):
+        lira(signals, signals)
+    signals[2, 5] = np.nan
+    with pytest.raises(ValueError, match="model 2, record 5"):
+        lira(signals, members)

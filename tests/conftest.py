@@ -1,0 +1,61 @@
+import os
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+_NEEDS = {
+    "gpu": (torch.cuda.is_available(), "needs a CUDA device"),
+    "data": (os.environ.get("MIA_DATA"), "needs the benchmark data: set MIA_DATA"),
+    "hub": (os.environ.get("MIA_TEST_HUB") == "1", "downloads a model: set MIA_TEST_HUB=1"),
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for marker, (available, reason) in _NEEDS.items():
+            if item.get_closest_marker(marker) and not available:
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MIA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("MIA_PROGRESS", "0")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    names = (os.environ.get("MIA_BROWSER", ""), "chromium", "chromium-browser", "google-chrome")
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("needs Chromium on PATH, or its path in MIA_BROWSER")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        yield (launched := playwright.chromium.launch(executable_path=path, args=quiet))
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that can reach nothing but files and loopback. `problems` lists what went wrong."""
+    tab = browser.new_page()
+    tab.problems = []
+
+    def guard(route):
+        if route.request.url.startswith(("file:", "http://127.0.0.1:")):
+            return route.continue_()
+        tab.problems.append(f"outside request: {route.request.url}")
+        return route.abort()
+
+    tab.route("**/*", guard)
+    tab.on("pageerror", lambda error: tab.problems.append(f"script error: {error}"))
+    tab.on("response", lambda r: r.status < 400 or tab.problems.append(f"{r.status}: {r.url}"))
+    yield tab
+    tab.close()
