@@ -13,7 +13,6 @@ from mia.scores.problem import Chunk, Problem
 
 _UNDETERMINED = 1e9  # Newton over influence, where 1 − leverage is no more than rounding error
 _SPOOL_BYTES = 2**24
-_SHARE_LEFT_OUT = 0.5  # of the pool: the finite-population correction to the sandwich variance
 
 # How far membership moves the attack's signal, and how much the signal varies either way.
 SIGNAL = ("shift", "spread_in", "spread_out")
@@ -57,7 +56,7 @@ def _leave_one_out(
     step: torch.Tensor | None,
     spool: IO[bytes] | None,
 ) -> Iterator[tuple[Chunk, torch.Tensor]]:
-    """Fill the paper's columns, and yield each record's pull on the fit, s·g̃."""
+    """Fill the paper's columns, and yield each record's pull on the fit as the half changes."""
     undetermined, first = 0, 0
     for chunk in problem.chunks("Scores", hessian.chunk_size):
         loss, weight = chunk.loss, chunk.weight
@@ -72,6 +71,9 @@ def _leave_one_out(
             first = first if undetermined else chunk.rows.start + int(unsure.nonzero()[0])
             undetermined += int(unsure.sum())
         newton = torch.maximum(newton.abs(), influence)
+        # Redrawing half of the pool: the ½ of a finite population, less the jackknife's excess.
+        slack = torch.where(newton > 0, influence / newton, 1)
+        share = (slack / (1 + slack)).sqrt()[:, None]
         if step is not None:
             newton -= loss.scale * (corrected[..., 0] * (chunk.design @ step)).sum(1)
         columns.put(chunk, leverage=leverage, influence=influence, newton=newton)
@@ -84,8 +86,9 @@ def _leave_one_out(
             columns.put(chunk, novelty=novelty)
             signal = torch.stack([given[..., 1], corrected[..., 1]], 2)
             own = weight[:, None] * (signal * moved[..., :1]).sum(1)
-            np.save(spool, torch.cat([own[:, None], signal], 1).cpu().numpy())
-        yield chunk, weight[:, None] * corrected[..., 0]
+            columns.put(chunk, shift=own[:, 0].abs())
+            np.save(spool, torch.cat([(share * own)[:, None], signal], 1).cpu().numpy())
+        yield chunk, share * weight[:, None] * corrected[..., 0]
     if undetermined:
         warnings.warn(
             f"{undetermined} records (the first is row {first}) have a leverage of 1 to rounding "
@@ -110,6 +113,5 @@ def fill_from_hessian(
         for chunk in problem.chunks("Attack accuracy", hessian.chunk_size):
             kept = torch.from_numpy(np.load(spool)).to(problem.device)
             own, signal = kept[:, 0], kept[:, 1:]
-            variances = _SHARE_LEFT_OUT * spread(chunk, signal, own).clamp_min(0)
-            inside, outside = variances.sqrt().T
-            columns.put(chunk, shift=own[:, 0].abs(), spread_in=inside, spread_out=outside)
+            inside, outside = spread(chunk, signal, own).clamp_min(0).sqrt().T
+            columns.put(chunk, spread_in=inside, spread_out=outside)

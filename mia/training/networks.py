@@ -62,6 +62,26 @@ class _Pixels(nn.Module):
         return (images.permute(0, 3, 1, 2) - middle) / (middle / 2)
 
 
+class _MapDropout(nn.Dropout):
+    """Dropout for channels-last maps. On a CPU, raw random bits are several times cheaper."""
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        if not (self.training and self.p and maps.is_cpu):
+            return super().forward(maps)
+        bits = np.random.SFC64(int(torch.randint(2**62, ())))
+        draws = bits.random_raw(-(-maps.numel() // 4)).view(np.uint16)[: maps.numel()]
+        kept = torch.from_numpy((draws >= round(self.p * 2**16)).view(np.uint8))
+        mask = kept.to(maps.dtype).view(maps.permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
+        return maps * mask.div_(1 - self.p)
+
+
+class _MeanOverMap(nn.Module):
+    """Global average pooling whose gradient stays channels-last, as the layers before need."""
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return maps.permute(0, 2, 3, 1).flatten(1, 2).mean(1)
+
+
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)]
 
@@ -72,7 +92,7 @@ class _ResidualBlock(nn.Module):
         self.branch = nn.Sequential(
             *_convolution(inputs, outputs, stride),
             nn.ReLU(inplace=True),
-            nn.Dropout(dropout),
+            _MapDropout(dropout),
             *_convolution(outputs, outputs),
         )
         self.shortcut: nn.Module = nn.Identity()
@@ -137,13 +157,14 @@ def _body(recipe: Recipe, data: Encoded) -> tuple[list[nn.Module], int]:
             layers += [nn.ReLU(), nn.Dropout(recipe.dropout)]
             width = following
         return layers, width
-    layers, pool = [_Pixels()], [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    layers, pool = [_Pixels()], [_MeanOverMap()]
     if recipe.model == "cnn":
         # The blocks' rates are 0.2, 0.3 and 0.5 when `dropout` is 0.5.
         for following, share in zip(recipe.widths, (0.4, 0.6, 1.0), strict=True):
             layers += [*_convolution(width, following), nn.ReLU(inplace=True)]
-            layers += [*_convolution(following, following), nn.ReLU(inplace=True)]
-            layers += [nn.MaxPool2d(2), nn.Dropout(share * recipe.dropout)]
+            # ReLU commutes with the maximum, and has a quarter of the work after it.
+            layers += [*_convolution(following, following), nn.MaxPool2d(2), nn.ReLU()]
+            layers.append(_MapDropout(share * recipe.dropout))
             width = following
         return [*layers, *pool, nn.Dropout(recipe.dropout)], width
     layers += [*_convolution(width, recipe.widths[0]), nn.ReLU(inplace=True)]

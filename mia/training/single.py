@@ -26,7 +26,7 @@ def _is_text(inputs: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-    """Outputs in evaluation mode and float32. Text goes through in order of length."""
+    """Outputs in evaluation mode. Text goes through in order of length."""
     network.eval()
     size = 2048 if inputs.is_cuda or inputs.is_floating_point() else 64
     if not _is_text(inputs):
@@ -72,12 +72,12 @@ def fit_single(
     count = recipe.batches_per_epoch(len(rows))
     optimizer, schedule = recipe.make_optimizer(network.parameters(), count * recipe.epochs)
     order, losses = model.generator("order"), []
-    mixed = mixed_precision(recipe, device)
+    kind, mixed = "cuda" if inputs.is_cuda else "cpu", mixed_precision(recipe, device)
     with seeded(model, "dropout", device):
         for _ in range(recipe.epochs):
             network.train()
             for batch in _batches(rows, count, lengths, order):
-                with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, mixed):
+                with torch.autocast(kind, torch.bfloat16, mixed):
                     outputs = network(inputs[batch])
                 optimizer.zero_grad()
                 loss = record_losses(outputs.float(), targets[batch], recipe.label_smoothing)
@@ -85,5 +85,7 @@ def fit_single(
                 optimizer.step()
                 schedule.step()
             if model.is_target:
-                losses.append(record_losses(predict(network, inputs[rows]), targets[rows], 0.0))
+                with torch.autocast(kind, torch.bfloat16, mixed):
+                    outputs = predict(network, inputs[rows])
+                losses.append(record_losses(outputs.float(), targets[rows], 0.0))
     return network, inputs, losses
