@@ -72,5 +72,5 @@ def tpr_at_fpr(scores: ArrayLike, members: ArrayLike, fpr: ArrayLike) -> np.ndar
     """The true-positive rate at each false-positive rate in `fpr`, with ties broken at random."""
     rates = np.asarray(fpr, dtype=float)
     if not ((rates >= 0) & (rates <= 1)).all():
-        raise ValueError(f"fpr must be a fraction from 0 to 1, got {fpr}.")
+        raise ValueError(f"fpr must be a fraction from 0 to 1, got {fpr!r}.")
     return np.asarray(np.interp(rates, *roc(scores, members)))

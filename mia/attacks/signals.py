@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 
 def margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """z_y − logsumexp(other logits), for records × classes. Its sigmoid is the label's probability."""
+    """z_y − logsumexp(other logits), for records × classes: the label's log-odds."""
     rivals = np.array(logits.T, dtype=np.float64, order="C")
     records = np.arange(len(labels))
     own = rivals[labels, records]

@@ -1,6 +1,7 @@
 """`mia.audit`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,38 +10,13 @@ import torch
 from torch import nn
 
 from mia._devices import resolve_device
-from mia.auditing import sklearn_models, torch_models
-from mia.auditing.batches import TARGET_KEYS, Batches, column_names, is_hugging_face_dataset
 from mia.auditing.labels import as_array
+from mia.auditing.reading import Reader, Reading, column, per_record, unpack
 from mia.auditing.result import Audit
-from mia.auditing.scoring import Options, score_layer
+from mia.auditing.scoring import Options, score_layer, settled, signal_law, signals
+from mia.scores.exposure import learned_gain
 
-
-def _column(data: Any, argument: str, values: Any) -> Any:
-    """`values`, or the column of `data` that it names."""
-    if not isinstance(values, str):
-        return values
-    if values not in (names := column_names(data)):
-        raise ValueError(f"{argument}={values!r} is not a column of data, which has {names}.")
-    return data[values] if isinstance(data, pd.DataFrame | Mapping) else list(data[values])
-
-
-def _without(data: Any, names: list[Any]) -> Any:
-    names = [name for name in names if isinstance(name, str) and name in column_names(data)]
-    if isinstance(data, pd.DataFrame):
-        return data.drop(columns=names)
-    if isinstance(data, Mapping):
-        return {key: value for key, value in data.items() if key not in names}
-    return data.remove_columns(names) if names else data
-
-
-def _per_record(argument: str, values: Any, count: int) -> np.ndarray:
-    array = as_array(values)
-    if array.shape != (count,):
-        raise ValueError(
-            f"{argument} has shape {array.shape}. Pass one value for each of {count} records."
-        )
-    return array
+_MOST_SHADOWS = 4
 
 
 def audit(
@@ -48,6 +24,8 @@ def audit(
     data: Any,
     targets: Any = None,
     *,
+    holdout: Any = None,
+    shadows: Sequence[tuple[Any, Any]] = (),
     head: str | nn.Module | None = None,
     preprocess: Callable[..., Any] | None = None,
     task: str = "auto",
@@ -75,6 +53,12 @@ def audit(
     targets : array or str, optional
         The targets, or their column. Leave it out if the batches hold them: second in a pair, or
         under the key "labels", "label", "targets", "target" or "y".
+    holdout : like `data`, or (inputs, targets), optional
+        Records from the same source that the model never saw. They measure what the layers
+        before the head leak, without which a fully trained network's numbers are too low.
+    shadows : list of (model, members), optional
+        In place of `holdout`: up to four models of the same recipe, each trained on the part of
+        `data` that its boolean mask `members` marks.
     head : str or torch.nn.Linear, optional
         The last linear layer. By default it is found by running the model.
     preprocess : callable, optional
@@ -117,71 +101,73 @@ def audit(
     """
     if type(batch_size) is not int or batch_size < 1:
         raise ValueError(f"batch_size must be a whole number above 0, got {batch_size!r}.")
-    if isinstance(data, tuple) and len(data) == 2 and targets is None:
-        data, targets = data
-    is_module = isinstance(model, nn.Module)
-    if not is_module and is_hugging_face_dataset(data):
-        data = data.to_pandas()
-    if targets is None and isinstance(data, pd.DataFrame):
-        targets = next((key for key in TARGET_KEYS if key in data), None)
-    weights = _column(data, "sample_weight", sample_weight)
+    if len(shadows) > _MOST_SHADOWS or (shadows and holdout is not None):
+        raise ValueError(f"Pass either holdout, or at most {_MOST_SHADOWS} shadows.")
+    data, targets = unpack(data, targets)
+    weights = column(data, "sample_weight", sample_weight)
+    chosen = resolve_device(device)
     options = Options(
-        task,
-        ridge,
-        label_smoothing,
-        class_weight,
-        weights,
-        classes,
-        fpr,
-        method,
-        resolve_device(device),
+        task, ridge, label_smoothing, class_weight, weights, classes, fpr, method, chosen
     )
-    index, grouping = _column(data, "ids", ids), _column(data, "groups", groups)
+    index, grouping = column(data, "ids", ids), column(data, "groups", groups)
     not_inputs = [ids, sample_weight]
-    if isinstance(groups, str) and as_array(grouping).dtype.kind in "OUS" and is_module:
-        not_inputs.append(groups)
-    if isinstance(targets, str) and isinstance(data, pd.DataFrame):
-        not_inputs.append(targets)
-        targets = _column(data, "targets", targets)
-    frame_index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
-    labelled = isinstance(targets, pd.Series | pd.DataFrame)
-    if frame_index is not None and labelled and not targets.index.equals(frame_index):
-        if len(frame_index) == len(targets) and frame_index.isin(targets.index).all():
-            raise ValueError(
-                "targets has data's index in another order. Pass targets.loc[data.index]."
-            )
-
-    if is_module:
-        key = targets if isinstance(targets, str) else None
-        batches = Batches(_without(data, not_inputs), key, batch_size)
-        layer, found = torch_models.extract(model, batches, head, preprocess)
-        targets = found if targets is None or key else targets
-        layer.classes = layer.classes or batches.class_names()
-        record = batches.record
-        if batches.positions:
-            frame_index = pd.Index(batches.positions, name="record")
-    elif hasattr(model, "get_params"):
-        if head is not None or preprocess is not None:
-            raise ValueError("head and preprocess are for PyTorch models. Use a Pipeline instead.")
-        inputs = data if hasattr(model, "feature_names_in_") else _without(data, not_inputs)
-        mass = None if weights is None else float(as_array(weights).sum())
-        layer = sklearn_models.extract(model, inputs, mass)
-        record = getattr(inputs, "iloc", inputs).__getitem__
-    else:
-        raise TypeError(
-            f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn estimator. "
-            "Pass its last layer's features and outputs to mia.score instead."
-        )
-    if targets is None:
-        raise ValueError("data holds no targets. Pass targets=, as an array or a column's name.")
-    count = len(layer.outputs)
+    if isinstance(groups, str) and isinstance(model, nn.Module):
+        not_inputs += [groups] * (as_array(grouping).dtype.kind in "OUS")
+    read = Reader(head, preprocess, batch_size, tuple(not_inputs))
+    own = read(model, data, targets, None if weights is None else float(as_array(weights).sum()))
+    count = len(own.layer.outputs)
     if index is not None:
-        frame_index = pd.Index(
-            _per_record("ids", index, count), name=ids if isinstance(ids, str) else "id"
+        index = pd.Index(
+            per_record("ids", index, count), name=ids if isinstance(ids, str) else "id"
         )
-    grouping = None if grouping is None else _per_record("groups", grouping, count)
-    table, info = score_layer(layer, targets, options)
+    elif (index := own.ids) is None:
+        index = pd.RangeIndex(count, name="record")
+    grouping = None if grouping is None else per_record("groups", grouping, count)
+
+    options = settled(own.layer, own.targets, options)
+    held_out = None
+    if holdout is not None:
+        inputs, labels = unpack(holdout, None)
+        labels = targets if labels is None and isinstance(targets, str) else labels
+        held_out = _held_out_signals(own, lambda: read(model, inputs, labels), options)
+    read_shadow = replace(read, head=head if isinstance(head, str) else None)
+    gains = [_shadow_gain(read_shadow, *pair, data, targets, count, options) for pair in shadows]
+    table, info = score_layer(
+        own.layer, own.targets, options, held_out=held_out, shadow_gains=gains
+    )
     if grouping is not None:
         table["group"], info["groups"] = grouping, groups if isinstance(groups, str) else "group"
-    table.index = pd.RangeIndex(count, name="record") if frame_index is None else frame_index
-    return Audit(table, info, record)
+    return Audit(table.set_axis(index), info, own.record)
+
+
+def _held_out_signals(own: Reading, read: Callable[[], Reading], options: Options) -> np.ndarray:
+    try:
+        other = read()
+        values = signals(other.layer, other.targets, options)
+    except ValueError as error:
+        raise ValueError(
+            f"In holdout, passed like data or as (inputs, targets): {error}"
+        ) from error
+    members = {row.tobytes() for row in own.layer.outputs}
+    seen = sum(row.tobytes() in members for row in other.layer.outputs)
+    if len(values) < 2 or (seen > len(values) / 2 and len(members) > len(own.targets) / 2):
+        raise ValueError(
+            f"holdout has {len(values)} records, and {seen} of them give a training record's very "
+            "output. Pass at least two records, and only ones that the model never saw."
+        )
+    return values
+
+
+def _shadow_gain(
+    read: Reader, model: Any, members: Any, data: Any, targets: Any, count: int, options: Options
+) -> float:
+    members = per_record("A shadow's members", members, count)
+    if members.dtype != bool or not 2 <= members.sum() <= count - 2:
+        raise ValueError("A shadow's members must be a boolean mask that marks part of data.")
+    weights = None if options.sample_weight is None else as_array(options.sample_weight)[members]
+    layer, labels, _, _ = read(
+        model, data, targets, float(members.sum() if weights is None else weights.sum())
+    )
+    law = signal_law(layer.part(members), labels[members], replace(options, sample_weight=weights))
+    held_out = signals(layer.part(~members), labels[~members], options)
+    return learned_gain(law["shift"], law["signal"], held_out)[0]

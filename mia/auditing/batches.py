@@ -62,7 +62,7 @@ class Batches:
         self.positions: list[int] | None = None  # if a sampler picks part of the data set
         self.notes: list[str] = []
         self._loader: DataLoader[Any] | None = None
-        self._dataset = data.dataset if isinstance(data, DataLoader) else data
+        self._dataset: Any = data.dataset if isinstance(data, DataLoader) else data
         if isinstance(data, Iterator) or not hasattr(self._dataset, "__getitem__"):
             raise TypeError(
                 f"data is a {type(data).__name__}, which cannot be read in a known order. Pass "

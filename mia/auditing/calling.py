@@ -54,7 +54,7 @@ class Caller:
             if self._names[:1] not in (["batch"], ["inputs"], ["data"], ["features"]):
                 raise ValueError(
                     f"None of the data's columns {list(inputs)} is an argument of the model, "
-                    f"{self._names}. Pass preprocess=, a function from a batch to the model's input."
+                    f"{self._names}. Pass preprocess=, a function from a batch to its input."
                 )
         if isinstance(inputs, list | tuple) and len(self._names) > 1:
             return self._model(*self._placed(inputs))

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
@@ -26,6 +26,10 @@ class LastLayer:
     class_weight: Any = None
     signed_labels: bool = False  # a classifier fitted by least squares on ±1
     notes: list[str] = field(default_factory=list)
+
+    def part(self, rows: np.ndarray) -> "LastLayer":
+        """The same layer on some of its records."""
+        return replace(self, features=self.features[rows], outputs=self.outputs[rows])
 
 
 def memory_budget() -> int:

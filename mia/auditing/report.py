@@ -47,9 +47,16 @@ def _headline(table: pd.DataFrame) -> str:
 def _notes(info: Mapping[str, Any]) -> list[str]:
     learned = (
         "Only the last layer is measured. If the layers before it were trained on these records "
-        "too, they leak as well, and the numbers are likely too low: rely on the order."
+        "too, they leak as well, and the numbers are likely too low: rely on the order, or pass "
+        "held-out records as holdout."
     )
-    return [learned] * info["learned_features"] + list(info["notes"])
+    if source := info["gain_source"]:
+        learned = (
+            f"By the {source}, membership moves the whole model {info['gain']:.1f} times as far as "
+            "its last layer alone, and the numbers include that. Held-out records from another "
+            "source or period than the training set would overstate it."
+        )
+    return [learned] * bool(info["learned_features"] or source) + list(info["notes"])
 
 
 def _by(table: pd.DataFrame, column: str, title: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """From a last layer and its targets to an audit's table and facts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +11,9 @@ import torch
 from mia.auditing.labels import as_array, class_numbers, class_weights
 from mia.auditing.layer import LastLayer
 from mia.scores.api import EXPOSURE, check_fpr, make_problem, to_compute, wanted_columns
+from mia.scores.columns import SIGNAL, Columns
 from mia.scores.engine import check_ridge, compute
-from mia.scores.exposure import exposure_columns
+from mia.scores.exposure import exposure_columns, learned_gain
 from mia.scores.inputs import Records, check_records, read, slices
 
 STANDING_OUT = 0.8  # a record is "unusual" or "badly fitted" above this quantile
@@ -77,13 +79,9 @@ def _reasons(novelty: np.ndarray, loss: np.ndarray) -> np.ndarray:
     )
 
 
-def score_layer(
-    layer: LastLayer, targets: Any, options: Options, scores: list[str] | None = None
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """One row per record, and the facts that a report states about them."""
-    notes = list(layer.notes)
-    records, numbers, classes = _records(layer, targets, options, notes)
-    names = wanted_columns(scores, records.task)
+def _compute(
+    layer: LastLayer, records: Records, options: Options, names: list[str]
+) -> tuple[Columns, dict[str, Any]]:
     ridge, source = options.ridge, "given"
     if ridge == "auto":
         ridge, source = (
@@ -91,12 +89,71 @@ def score_layer(
         )
     columns, facts = compute(
         make_problem(records, layer.intercept, options.label_smoothing, options.device),
-        to_compute(names) + (["novelty"] if scores is None else []),
+        names,
         ridge=ridge,
         head_weight=layer.weight,
         method=options.method,
     )
-    columns.update(exposure_columns(columns, names, options.fpr))
+    return columns, {**facts, "ridge_source": source}
+
+
+def settled(layer: LastLayer, targets: Any, options: Options) -> Options:
+    """`options` with the task and the classes that these records imply, to hold for others too."""
+    _, numbers, classes = _records(layer, targets, options, layer.notes)
+    if numbers is None:
+        return replace(options, task="regression")
+    return replace(options, task="classification", classes=classes)
+
+
+def signal_law(layer: LastLayer, targets: Any, options: Options) -> Columns:
+    """Each member's ``signal``, and how the last layer makes it shift and spread."""
+    records, _, _ = _records(layer, targets, options, [])
+    return _compute(layer, records, options, ["signal", *SIGNAL])[0]
+
+
+def signals(layer: LastLayer, targets: Any, options: Options) -> np.ndarray:
+    """What the attack watches, on records that need not be members."""
+    unweighted = replace(options, sample_weight=None, class_weight=None)
+    records, _, _ = _records(replace(layer, class_weight=None), targets, unweighted, [])
+    return _compute(layer, records, unweighted, ["signal"])[0]["signal"]
+
+
+def _gain(
+    columns: Columns, held_out: np.ndarray | None, shadow_gains: Sequence[float], notes: list[str]
+) -> dict[str, Any]:
+    if shadow_gains:
+        return {"gain": float(np.mean(shadow_gains)), "gain_source": "shadow models"}
+    if held_out is None:
+        return {"gain": 1.0, "gain_source": None}
+    gain, error = learned_gain(columns["shift"], columns["signal"], held_out)
+    if error > gain / 2:
+        notes.append(
+            f"The {len(held_out):,} held-out records measure the earlier layers' leak only roughly "
+            f"(a gain of {gain:.1f} ± {error:.1f}), so the numbers may still be too low."
+        )
+    return {"gain": gain, "gain_source": "held-out records"}
+
+
+def score_layer(
+    layer: LastLayer,
+    targets: Any,
+    options: Options,
+    scores: list[str] | None = None,
+    *,
+    held_out: np.ndarray | None = None,
+    shadow_gains: Sequence[float] = (),
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """One row per record, and the facts that a report states about them.
+
+    The `signals` of `held_out` records, or `shadow_gains`, add what the earlier layers leak.
+    """
+    notes = list(layer.notes)
+    records, numbers, classes = _records(layer, targets, options, notes)
+    names = wanted_columns(scores, records.task)
+    extra = ["novelty"] * (scores is None) + ["signal"] * (held_out is not None)
+    columns, facts = _compute(layer, records, options, to_compute(names) + extra)
+    facts |= _gain(columns, held_out, shadow_gains, notes)
+    columns.update(exposure_columns(columns, names, options.fpr, facts["gain"]))
     table = pd.DataFrame(
         {name: columns[name] for name in sorted(names, key=lambda n: n not in EXPOSURE)}
     )
@@ -117,7 +174,6 @@ def score_layer(
         "model": layer.description,
         "task": "regression" if numbers is None else "classification",
         **facts,
-        "ridge_source": source,
         "fpr": float(options.fpr),
         "learned_features": layer.learned_features,
         "notes": notes,

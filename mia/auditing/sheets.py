@@ -125,7 +125,7 @@ def _frame(path: Path, grid: Grid, wanted: str, ragged: bool) -> pd.DataFrame:
         if _filled(row[len(header) :]) or (len(row) < width and not ragged):
             raise ValueError(
                 f"Line {line} of {path.name} has {len(row)} fields and the header has "
-                f"{len(header)}. Remove the line if it is a note, or quote text that holds the separator."
+                f"{len(header)}. Remove it if it is a note, or quote text that holds the separator."
             )
         if list(map(folded, row[:width])) == list(map(folded, header[:width])):
             raise ValueError(f"Line {line} of {path.name} repeats the header. Remove it.")

@@ -42,7 +42,7 @@ def _id_column(cells: pd.DataFrame, target: str) -> str | None:
     for name in cells.columns:
         looks_like = _ID_NAME.fullmatch(name) or name.endswith(("Id", "ID"))
         if name != target and looks_like and as_text(cells[name]).is_unique:
-            return name
+            return str(name)
     return None
 
 

@@ -52,8 +52,8 @@ def _length(inputs: Any) -> int:
 def _as_array(targets: Any) -> np.ndarray:
     if isinstance(targets, torch.Tensor):
         targets = targets.detach().cpu()
-        return (targets.double() if targets.is_floating_point() else targets).numpy().copy()
-    return np.asarray(targets)
+        targets = (targets.double() if targets.is_floating_point() else targets).numpy()
+    return np.array(targets)
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> bool:
@@ -145,9 +145,9 @@ def _describe(
         task="classification" if call.ending else "auto",
     )
     config: Any = getattr(model, "config", None)
+    names = getattr(config, "id2label", None) or {}
     if getattr(config, "problem_type", None) == "regression":
         layer.task = "regression"
-    elif len(names := getattr(config, "id2label", None) or {}) == head.out_features > 1:
-        if names[0] != "LABEL_0":
-            layer.classes = [names[i] for i in range(len(names))]
+    elif len(names) == head.out_features > 1 and names[0] != "LABEL_0":
+        layer.classes = [names[i] for i in range(len(names))]
     return layer

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,10 @@ import torch
 
 from mia._devices import device_seconds, hardware_name, resolve_device
 from mia._progress import progress
-from mia.benchmark import comparison
 from mia.benchmark import full_influence as whole_network
-from mia.benchmark.ground_truth import FALSE_POSITIVE_RATES, Shadows, attacks_for, remembered
+from mia.benchmark import prediction
+from mia.benchmark.comparison import SHOWN_SCORES, comparison_tables
+from mia.benchmark.ground_truth import Shadows, attacks_for, remembered
 from mia.benchmark.plain import plain_seconds
 from mia.benchmark.pools import load_pool
 from mia.benchmark.runs import Run, provenance
@@ -24,8 +25,12 @@ from mia.scores.engine import check_ridge
 from mia.training.ensemble import Ensemble
 from mia.training.store import Trained, default_store
 
-_SHOWN_SCORES = ["loss", "gradient_norm", "influence", "newton"]
-_DEEP = 5  # a check set this many times the shadows is a ground truth of its own
+
+class _Scored(NamedTuple):
+    tables: list[pd.DataFrame]
+    facts: pd.DataFrame
+    influence: list[pd.DataFrame]
+    predicted: list[dict[str, prediction.Prediction]]
 
 
 def run_benchmark(
@@ -95,9 +100,15 @@ def run_benchmark(
 
     trained = ensemble.models("target", chosen.targets)
     shadow_models = ensemble.models("shadow", chosen.shadows)
-    scored, scoring, influence = _score_targets(chosen, ensemble, trained, ridge, here)
-    tables, attack_seconds = _compare(chosen, ensemble, names, scored)
-    tables["scores"] = scored[0][_SHOWN_SCORES].astype("float32").reset_index()
+    scored, scoring, influence, predicted = _score_targets(chosen, ensemble, trained, ridge, here)
+    first = Shadows(ensemble, "shadow", 0, chosen.shadows)
+    tables, attack_seconds = comparison_tables(chosen, first, names, scored)
+    if (attack := "lira" if dataset.class_names else "lira-signed") in names:
+        members = [table.index.to_numpy() for table in scored]
+        outcome = first.outcome(attack)
+        tables["reliability"] = prediction.reliability_table(outcome, predicted, members)
+        tables["precision"] = prediction.precision_table(first, attack, scored)
+    tables["scores"] = scored[0][SHOWN_SCORES].astype("float32").reset_index()
     seconds = {
         "model": float(np.mean([model.facts["seconds"] for model in shadow_models])),
         "plain_model": plain_seconds(
@@ -132,19 +143,28 @@ def _score_targets(
     trained: list[Trained],
     ridge: float | str | None,
     device: torch.device,
-) -> tuple[list[pd.DataFrame], pd.DataFrame, list[pd.DataFrame]]:
-    scored, facts, influence = [], [], []
+) -> _Scored:
+    scored, facts, influence, predictions, rules = [], [], [], [], {}
     with progress("Scoring targets", len(trained), "model") as bar:
         for number, model in enumerate(trained):
             target = open_target(ensemble, number, model, device)
             table, fact = score_target(ensemble, target, ridge, device)
-            scored.append(table)
+            predictions.append(prediction.predict(ensemble, target, device))
+            if number == 0:
+                for rule, value in prediction.other_ridges(ensemble, target, device).items():
+                    rules[rule] = prediction.predict(ensemble, target, device, value)
+                    fact[rule] = value
+            scored.append(
+                table.assign(attack_accuracy=predictions[-1].columns()["attack_accuracy"])
+            )
             facts.append(fact)
             if setting.influence_sample and number < setting.influence_targets:
                 sample = _sampled_influence(setting, ensemble, number, target, device)
-                influence.append(sample.join(table[_SHOWN_SCORES], on="record"))
+                influence.append(sample.join(table[SHOWN_SCORES], on="record"))
             bar.update()
-    return scored, pd.DataFrame(facts), influence
+    predicted = [prediction.variants(predictions, number) for number in range(len(trained))]
+    predicted[0] |= rules
+    return _Scored(scored, pd.DataFrame(facts), influence, predicted)
 
 
 def _sampled_influence(
@@ -169,51 +189,6 @@ def _sampled_influence(
 
     columns = remembered(ensemble, [number, *sizes], [Path(whole_network.__file__)], compute)
     return pd.DataFrame({"target": number, **columns})
-
-
-def _compare(
-    setting: Setting, ensemble: Ensemble, attacks: list[str], scored: list[pd.DataFrame]
-) -> tuple[dict[str, pd.DataFrame], dict[str, float]]:
-    """The tables that hold the scores against the attacks, and each attack's seconds."""
-    count = setting.shadows
-    first = Shadows(ensemble, "shadow", 0, count)
-    outcomes = {attack: first.outcome(attack) for attack in attacks}
-    truths = {attack: outcome["asr"] for attack, outcome in outcomes.items()}
-    if setting.check_shadows >= count:
-        check, sets = comparison.SECOND_SET, [first, Shadows(ensemble, "check", 0, count)]
-    else:
-        halves = ((0, count // 2), (count // 2, count))
-        check, sets = comparison.OTHER_HALF, [Shadows(ensemble, "shadow", *half) for half in halves]
-    agreement = {attack: [each.outcome(attack)["asr"] for each in sets] for attack in attacks}
-    tables = {}
-    if setting.check_shadows >= _DEEP * count:
-        deep = Shadows(ensemble, "check", 0, setting.check_shadows)
-        deep_truths = {a: deep.outcome(a)["asr"] for a in attacks if a in ("lira", "lira-signed")}
-        del deep
-        rivals = Shadows(ensemble, "shadow", 0, setting.check_shadows // 2)
-        tables["worth"] = comparison.worth_table(rivals, deep_truths, scored)
-        for attack, truth in deep_truths.items():
-            truths[f"{attack}-deep"], agreement[f"{attack}-deep"] = truth, [truth, truths[attack]]
-
-    def pairs(attack: str, table: pd.DataFrame) -> comparison.Pairs:
-        truth, (one, other) = truths[attack][table.index], agreement[attack]
-        own = {str(score): (truth, values.to_numpy()) for score, values in table.items()}
-        return {**own, check: (one[table.index], other[table.index])}
-
-    cases = {attack: [pairs(attack, table) for table in scored] for attack in truths}
-    drawn = {*_SHOWN_SCORES, check}
-    shown = {a: [{s: p[s] for s in p if s in drawn} for p in each] for a, each in cases.items()}
-    curves = comparison.recall_table(shown, comparison.CURVE_PERCENTS)
-    roc = {"fpr": FALSE_POSITIVE_RATES, **{attack: o["tpr"] for attack, o in outcomes.items()}}
-    tables |= {
-        "recall": comparison.recall_table(cases, comparison.TABLE_PERCENTS),
-        "curves": curves.astype({"recall": "float32"}),
-        "spearman": comparison.spearman_table(cases),
-        "contrasts": comparison.contrast_table(truths, scored),
-        "asr": pd.DataFrame(truths).rename_axis("record").reset_index(),
-        "roc": pd.DataFrame(roc),
-    }
-    return tables, {attack: float(outcome["seconds"]) for attack, outcome in outcomes.items()}
 
 
 def _fit(ensemble: Ensemble, targets: list[Trained]) -> dict[str, Any]:

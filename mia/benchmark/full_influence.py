@@ -59,9 +59,10 @@ def full_influence(
     """∇ℓᵢᵀ (H + damping × I)⁻¹ ∇ℓᵢ, with H the Hessian of the mean loss on `hessian_records`."""
     parameters = list(network.eval().parameters())
 
-    def gradient(rows: np.ndarray, **options: bool) -> torch.Tensor:
+    def gradient(rows: np.ndarray, create_graph: bool = False) -> torch.Tensor:
         loss = record_losses(network(inputs[rows]), targets[rows], 0.0).mean()
-        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, parameters, **options)])
+        parts = torch.autograd.grad(loss, parameters, create_graph=create_graph)
+        return torch.cat([part.flatten() for part in parts])
 
     mean_gradient = gradient(hessian_records, create_graph=True)  # built once for every product
 

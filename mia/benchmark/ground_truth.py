@@ -25,6 +25,7 @@ ATTACKS = (
     "rmia", "rmia-offline", "shokri",
 )  # fmt: skip
 FALSE_POSITIVE_RATES = np.logspace(-5, 0, 31)
+RECORD_FPR = 0.1  # a few dozen models cannot set a lower one for each record
 _GUESSES_IN_ROC = 4 * 10**6
 
 
@@ -47,6 +48,19 @@ def remembered(
         write_arrays(path, arrays := compute(), {})
         return {name: np.asarray(value) for name, value in arrays.items()}
     return stored[0]
+
+
+def _power(scores: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Each record's true-positive rate at `RECORD_FPR`, by a threshold from its own OUT models."""
+    descending = -np.sort(np.where(members, np.inf, -scores), axis=0)
+    # The k-th largest of n scores is passed by a fresh one with probability k / (n + 1).
+    outside = (~members).sum(0)
+    rank = np.clip(RECORD_FPR * (outside + 1), 1, np.maximum(outside, 1)) - 1
+    each, rates = np.arange(scores.shape[1]), []
+    for row in (np.floor(rank), np.ceil(rank)):
+        passed = members & (scores > descending[row.astype(int), each])
+        rates.append(passed.sum(0) / np.maximum(members.sum(0), 1))
+    return np.asarray(rates[0] + rank % 1 * (rates[1] - rates[0]))
 
 
 @dataclass
@@ -79,16 +93,15 @@ class Shadows:
         return np.asarray(dataset.targets - self.outputs[..., 0])
 
     def signal(self, attack: str) -> np.ndarray:
-        """What a variant of LiRA watches. For a regressor the paper takes minus the squared error."""
+        """What a variant of LiRA watches. For a regressor the paper's is −(squared error)."""
         plain = self.ensemble.dataset.class_names or attack == "lira-signed"
         return self.signed if plain else -np.square(self.signed)
 
     def _losses(self) -> np.ndarray:
         if self.ensemble.dataset.class_names:
             return np.asarray(np.logaddexp(0, -self.signed))
-        squares = np.square(
-            self.signed
-        )  # scaled as a Gaussian likelihood, so that y's unit cancels
+        # Scaled as a Gaussian likelihood, so that y's unit cancels.
+        squares = np.square(self.signed)
         return np.asarray(squares / (2 * squares.mean() or 1))
 
     def scores(self, attack: str) -> tuple[np.ndarray, float | str]:
@@ -108,7 +121,7 @@ class Shadows:
         return ratios, {"lira-offline": "others", "lira-in-sample": "own"}.get(attack, 0.0)
 
     def outcome(self, attack: str) -> dict[str, np.ndarray]:
-        """``asr`` for each record, ``tpr`` at `FALSE_POSITIVE_RATES`, and the ``seconds`` it took."""
+        """Each record's ``asr`` and ``power``, the ``tpr`` curve of all, and the ``seconds``."""
 
         def compute() -> dict[str, Any]:
             _ = self.outputs  # so that loading is not timed
@@ -118,7 +131,8 @@ class Shadows:
             seconds = device_seconds(torch.device("cpu")) - began
             some = slice(max(2, _GUESSES_IN_ROC // scores.shape[1]))
             curve = tpr_at_fpr(scores[some], self.members[some], FALSE_POSITIVE_RATES)
-            return {"asr": rates, "tpr": curve, "seconds": seconds}
+            power = _power(scores, self.members)
+            return {"asr": rates, "power": power, "tpr": curve, "seconds": seconds}
 
         key = [attack, self.role, self.start, self.stop]
         return remembered(self.ensemble, key, [PACKAGE / "attacks", Path(__file__)], compute)

@@ -23,8 +23,8 @@ def plain_seconds(
     model = ModelId(0, "shadow", 0)
     members = model.members(len(data.targets))
     if recipe.model == "ridge":
-        began = clock()
-        Ridge(recipe.alpha).fit(data.inputs[members], data.targets[members]).predict(data.inputs)
+        table, began = data.inputs.astype(float), clock()
+        Ridge(recipe.alpha).fit(table[members], data.targets[members]).predict(table)
         return clock() - began
     inputs, targets = data.tensors(torch.device("cpu"))
     dataset = TensorDataset(inputs[members], targets[members])

@@ -51,7 +51,7 @@ class Run:
 
     def save(self, root: str | os.PathLike[str] = "runs") -> Path:
         """Write the run to `root`/SETTING/SCALE, replacing an earlier one only when it is whole."""
-        folder = Path(root) / self.manifest["setting"] / self.manifest["scale"]
+        folder = Path(root, self.manifest["setting"], self.manifest["scale"])
         with replacing_folder(folder) as scratch:
             manifest = json.dumps({"format": FORMAT, **self.manifest}, indent=1, allow_nan=False)
             (scratch / "manifest.json").write_text(manifest + "\n", encoding="utf-8")
@@ -117,7 +117,8 @@ def load_run(
     manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
     if manifest["format"] > FORMAT:
         raise ValueError(
-            f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}. Upgrade."
+            f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}. "
+            "Upgrade."
         )
     tables = {path.stem: pd.read_csv(path) for path in sorted(folder.glob("*.csv"))}
     tables |= {path.stem: pd.read_parquet(path) for path in sorted(folder.glob("*.parquet"))}

@@ -8,7 +8,7 @@ from mia.benchmark.runs import Run
 
 
 def recalls(run: Run, attack: str = "lira", truth: float = 1, within: float = 5) -> pd.DataFrame:
-    """Targets × scores: the recall of the attack's top `truth` percent in a score's top `within`."""
+    """Targets × scores: recall of the attack's top `truth` percent in a score's top `within`."""
     table = run.tables["recall"]
     rows = table[(table["attack"] == attack) & (table["truth_percent"] == truth)]
     rows = rows[rows["score_percent"] == within]
@@ -42,7 +42,7 @@ def sample_recalls(run: Run, truth: float, within: float) -> pd.DataFrame:
 
 
 def costs(run: Run) -> dict[str, float]:
-    """Seconds per phase. A plain probe runs its backbone in every epoch, and so does its scoring once."""
+    """Seconds per phase. A plain probe runs its backbone in every epoch, and scoring once."""
     facts, seconds = run.manifest, run.manifest["seconds"]
     backbone, epochs = seconds["backbone"], facts["recipe"].get("epochs", 1)
     plain = seconds["plain_model"] + backbone * (epochs / 2 + 1)

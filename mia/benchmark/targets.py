@@ -17,7 +17,6 @@ from mia.training.networks import restore
 from mia.training.store import Trained
 
 PAPER_DAMPING = 1e-5
-_RIDGE_DEPENDENT = ["leverage", "influence", "newton"]
 
 
 @dataclass
@@ -52,27 +51,26 @@ def score_target(
 
     The paper's columns use one-hot labels, and `ridge` or else the paper's damping. Their twins
     end in ``_smoothed`` for the loss as trained, and in ``_auto`` for the inferred ridge.
+    ``lt_iqr`` is the interquartile range of a record's loss over the epochs.
     """
     recipe, labels = ensemble.recipe, ensemble.data.targets[target.records]
     ridge = PAPER_DAMPING + recipe.alpha if ridge is None else ridge
-    gap = [] if ensemble.data.classes else ["exact_gap"]
-    names = [
-        "loss",
-        "gradient_norm",
-        *["entropy"] * bool(ensemble.data.classes),
-        *_RIDGE_DEPENDENT,
-        *gap,
-    ]
+    dependent = ["leverage", "influence", "newton"] + ["exact_gap"] * (not ensemble.data.classes)
+    names = ["loss", "gradient_norm", *["entropy"] * bool(ensemble.data.classes), *dependent]
     began = device_seconds(device)
     table, _ = score_layer(target.layer, labels, Options(ridge=ridge, device=device), names)
     facts = {"seconds": target.seconds + device_seconds(device) - began}
-    variants = {"_auto": ("auto", 0.0, _RIDGE_DEPENDENT + gap)}
+    variants: list[tuple[str, float | str, float, list[str]]] = [("auto", "auto", 0.0, dependent)]
     if smoothing := recipe.label_smoothing:
-        variants["_smoothed"] = (ridge, smoothing, ["loss", "gradient_norm", "influence", "newton"])  # type: ignore[assignment]
-        variants["_smoothed_auto"] = ("auto", smoothing, ["influence", "newton"])
-    for suffix, (penalty, smoothing, names) in variants.items():
+        variants += [
+            ("smoothed", ridge, smoothing, ["loss", "gradient_norm", "influence", "newton"]),
+            ("smoothed_auto", "auto", smoothing, ["influence", "newton"]),
+        ]
+    for suffix, penalty, smoothing, names in variants:
         options = Options(ridge=penalty, label_smoothing=smoothing, device=device)
         variant, info = score_layer(target.layer, labels, options, names)
-        table = table.join(variant.add_suffix(suffix))
-        facts[f"ridge{suffix}"] = info["ridge"]
+        table = table.join(variant.add_suffix(f"_{suffix}"))
+        facts[suffix] = info["ridge"]
+    if (losses := target.trained.epoch_losses) is not None:
+        table["lt_iqr"] = np.subtract(*np.quantile(losses, [0.75, 0.25], axis=0))
     return table.set_axis(pd.Index(target.records, name="record")), facts

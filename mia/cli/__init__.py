@@ -25,8 +25,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except _USER_ERRORS as error:
         if os.environ.get("MIA_DEBUG") == "1":
             raise
-        named_file = isinstance(error, OSError) and error.filename
-        _say("error", f"{error.filename}: {error.strerror}." if named_file else error)  # type: ignore[attr-defined]
+        if isinstance(error, OSError) and error.filename:
+            _say("error", f"{error.filename}: {error.strerror}.")
+        else:
+            _say("error", error)
         return 1
     except KeyboardInterrupt:
         _say("interrupted", "finished models and notebooks are kept, so the command will resume.")

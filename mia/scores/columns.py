@@ -30,11 +30,13 @@ class Columns(dict[str, np.ndarray]):
 
 
 def fill_baselines(problem: Problem, columns: Columns) -> None:
-    """Loss, entropy and gradient norm, which need no Hessian."""
+    """The columns that need no Hessian."""
     for chunk in problem.chunks("Losses"):
         columns.put(chunk, loss=chunk.loss.value)
         if "entropy" in columns:
             columns.put(chunk, entropy=chunk.cross_entropy.entropy)
+        if "signal" in columns:
+            columns.put(chunk, signal=chunk.loss.signal)
         if "gradient_norm" in columns:
             columns.put(chunk, gradient_norm=chunk.gradient_norm())
 

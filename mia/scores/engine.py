@@ -11,12 +11,13 @@ from mia.scores.columns import Columns, fill_baselines, fill_from_hessian, remai
 from mia.scores.hessian import Hessian, ScalarHessian, feature_gram
 from mia.scores.kronecker import KroneckerHessian
 from mia.scores.problem import Problem
-from mia.scores.ridge import auto_ridge, given_weights, recovered_weights
+from mia.scores.ridge import infer_ridges
 from mia.scores.softmax import SoftmaxHessian
+from mia.scores.weights import given_weights, recovered_weights
 
 METHODS = ("auto", "exact", "kronecker")
 EXACT_SIDE = 12_000  # of the softmax Hessian. Fixed, so that every machine gives the same result.
-_BASELINES = {"loss", "gradient_norm", "entropy"}
+_BASELINES = {"loss", "gradient_norm", "entropy", "signal"}
 
 
 def is_number(value: Any) -> bool:
@@ -87,7 +88,9 @@ def compute(
     gram = feature_gram(problem)
     # One logit θ stands for the two logits (−θ/2, θ/2), which have half its squared norm.
     factor = 2 if problem.one_logit else 1
-    penalty = auto_ridge(problem, gram, weights) if ridge == "auto" else factor * float(ridge)
+    penalty = (
+        infer_ridges(problem, gram, weights).auto if ridge == "auto" else factor * float(ridge)
+    )
     hessian: Hessian
     if problem.classes <= 2:
         hessian = ScalarHessian(problem, gram, penalty)

@@ -12,6 +12,7 @@ from mia.scores.inputs import slices
 # Past these the attack is always right, and the formulas would only lose digits.
 _LARGEST_DISTANCE = 1e3
 _LEAST_RATIO = 1e-6
+_SHARED = 0.75  # the part of the earlier layers' leak that is the same for every record
 
 
 def accuracy(distance: np.ndarray, ratio: np.ndarray) -> np.ndarray:
@@ -46,27 +47,51 @@ def true_positive_rate(distance: np.ndarray, ratio: np.ndarray, fpr: float) -> n
     return np.asarray(np.clip(power, fpr, 1))
 
 
-def separation(signal: Mapping[str, np.ndarray], rows: slice) -> tuple[np.ndarray, np.ndarray]:
+def separation(law: Mapping[str, np.ndarray], rows: slice) -> tuple[np.ndarray, np.ndarray]:
     """The two laws' distance and the ratio of their spreads, in the non-member's unit."""
-    shift, inside, outside = (signal[name][rows] for name in SIGNAL)
+    shift, inside, outside = (law[name][rows] for name in SIGNAL)
     outside = np.maximum(outside, shift / _LARGEST_DISTANCE)
     known = outside > 0
     outside = np.where(known, outside, 1)
-    return shift / outside, np.where(known, np.clip(inside / outside, _LEAST_RATIO, 1), 1)
+    ratio = np.where(known, np.clip(inside / outside, _LEAST_RATIO, 1), 1)
+    # At high leverage the shift carries this model's own noise, which the top records owe part of
+    # their rank to. The factor takes that part out, and is 1 at low leverage.
+    return shift / outside * (2 * ratio / (1 + ratio)), ratio
+
+
+def learned_gain(
+    shift: np.ndarray, inside: np.ndarray, held_out: np.ndarray
+) -> tuple[float, float]:
+    """How many times further than the last layer's `shift` membership really moves the signal.
+
+    `inside` and `held_out` are the signals of members and of other records. Returns the gain,
+    shrunk toward 1 where it could be chance, and the standard error that it had.
+    """
+    if not (predicted := shift.mean()) > 0:
+        return 1.0, 0.0
+    excess = (inside.mean() - held_out.mean()) / predicted - 1
+    error = np.sqrt(inside.var() / len(inside) + held_out.var() / len(held_out)) / predicted
+    return float(1 + (excess - error**2 / excess if excess > error else 0)), float(error)
 
 
 def exposure_columns(
-    signal: Mapping[str, np.ndarray], names: Sequence[str], fpr: float, added_distance: float = 0.0
+    law: Mapping[str, np.ndarray], names: Sequence[str], fpr: float, gain: float = 1.0
 ) -> dict[str, np.ndarray]:
     """Those of ``attack_accuracy`` and ``true_positive_rate`` that are among `names`."""
     formulas: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
         "attack_accuracy": accuracy,
         "true_positive_rate": partial(true_positive_rate, fpr=fpr),
     }
-    columns = {}
-    for name in formulas.keys() & set(names):
-        columns[name] = np.empty_like(signal["shift"])
-        for rows in slices(len(columns[name]), 2**14):
-            distance, ratio = separation(signal, rows)
-            columns[name][rows] = formulas[name](distance + added_distance, ratio)
+    columns = {name: np.empty_like(law["shift"]) for name in formulas.keys() & set(names)}
+    if not columns:
+        return columns
+    parts = list(slices(len(law["shift"]), 2**14))
+    # A shift `gain` times as large comes with 2 × gain − 1 times the variance.
+    extra = gain / np.sqrt(2 * gain - 1) - 1
+    mean = sum(separation(law, rows)[0].sum() for rows in parts) / len(law["shift"])
+    for rows in parts:
+        distance, ratio = separation(law, rows)
+        distance += extra * ((1 - _SHARED) * distance + _SHARED * mean)
+        for name, column in columns.items():
+            column[rows] = formulas[name](distance, ratio)
     return columns

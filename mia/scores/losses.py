@@ -21,9 +21,13 @@ class SquaredLoss:
         self.value = self.gradient.square().sum(1)
         self.mean_curvature = torch.ones_like(self.value)
 
+    @property
+    def signal(self) -> torch.Tensor:
+        """What the attack watches: minus the residual's length."""
+        return -self.value.sqrt()
+
     @cached_property
     def signal_gradient(self) -> torch.Tensor:
-        """The attack watches the residual, along its own direction."""
         norm = self.value.sqrt()[:, None]
         return torch.where(norm > 0, -self.gradient / norm, self.gradient.shape[1] ** -0.5)
 
@@ -77,8 +81,13 @@ class CrossEntropy:
     def mean_curvature(self) -> torch.Tensor:
         return self.variances.mean(1)
 
+    @property
+    def signal(self) -> torch.Tensor:
+        """What the attack watches: the margin z_y − logsumexp(other logits)."""
+        rivals = self.outputs.masked_fill(self._is_label, -torch.inf).logsumexp(1)
+        return self.outputs.masked_fill(~self._is_label, 0).sum(1) - rivals
+
     @cached_property
     def signal_gradient(self) -> torch.Tensor:
-        """The attack watches the margin z_y − logsumexp(other logits)."""
         rivals = self.outputs.masked_fill(self._is_label, -torch.inf).softmax(1)
         return self._is_label.to(rivals.dtype) - rivals

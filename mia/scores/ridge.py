@@ -1,104 +1,76 @@
-"""Inferring the ridge λ from a fitted head."""
+"""Inferring the ridge λ from a fitted head.
 
-import warnings
-from typing import Any
+Everything is written in the eigenvectors of the centred features' Gram matrix, whose eigenvalues
+stand in for the Hessian's.
+"""
 
+import math
+from typing import NamedTuple
+
+import numpy as np
 import torch
+from scipy.optimize import brentq
 
-from mia.scores.inputs import as_matrix, check_finite, read
-from mia.scores.linalg import Gram
 from mia.scores.problem import Problem
 
-_NULL_EIGENVALUE = 1e-11  # of the features' correlation matrix, relative to the largest
-_NOT_LINEAR = 1e-4  # float32 outputs fit a hundred times better than this, float16 ones worse
+_STATIONARY = 0.01  # the Newton decrement left per parameter. Early stopping leaves 0.05 or more.
+_EARLY_STOPPING = 2.0  # over the evidence's λ, which leaves early-stopped probes overstated
 
 
-def _centred(matrix: torch.Tensor, problem: Problem) -> torch.Tensor:
-    """Columns of logits or weights, less the shift that a softmax ignores."""
-    if problem.one_logit and matrix.shape[1] == 1:
-        return torch.cat([-matrix, matrix], 1) / 2
-    return matrix - matrix.mean(1, keepdim=True) if problem.classes else matrix
+class Ridges(NamedTuple):
+    """In the scale of a head with one weight vector per class."""
+
+    stationary: float  # −⟨∇L, θ⟩ / ‖θ‖², at which θ would be neither grown nor shrunk
+    evidence: float  # MacKay's: λ‖θ‖² = Σ eₖ / (eₖ + λ), times the noise variance for regression
+    auto: float  # the first if the fit is stationary at it, else from the second
 
 
-def given_weights(problem: Problem, head_weight: Any) -> torch.Tensor:
-    """Check `head_weight`, and return it as features × outputs."""
-    matrix = as_matrix("head_weight", head_weight)
-    check_finite("head_weight", matrix)
-    weights = read(matrix, slice(None), problem.device)
-    expected = (problem.records.outputs.shape[1], problem.records.features.shape[1])
-    if expected[0] == 1 and weights.shape == expected[::-1]:
-        weights = weights.T
-    if weights.shape != expected:
-        raise ValueError(
-            f"head_weight has shape {tuple(weights.shape)}. Pass outputs × features, {expected}, "
-            "without the bias: a torch layer's .weight or scikit-learn's .coef_."
-        )
-    return _centred(weights.T, problem)
+class _Fit(NamedTuple):
+    curvatures: np.ndarray
+    gradient: np.ndarray  # of the summed loss, directions × outputs
+    weights: np.ndarray
+    squares: float  # the summed loss
 
 
-def recovered_weights(problem: Problem) -> torch.Tensor:
-    """The smallest weights that give these outputs from these features, by least squares."""
-    gram, cross, level = Gram(problem.width, problem.device), torch.zeros(()), None
-    squares, rounded = 0.0, True
-    for chunk in problem.chunks("Recovering the head"):
-        raw = chunk.loss.outputs
-        rounded = rounded and any(
-            raw.to(half).eq(raw).all() for half in (torch.half, torch.bfloat16)
-        )
-        outputs = _centred(raw, problem)
-        level = outputs.mean(0) * problem.intercept if level is None else level
-        gram.add(chunk.design, torch.ones_like(chunk.weight))
-        cross = cross + chunk.design.T @ (outputs - level)
-        squares += float((outputs - level).square().sum())
-    total = gram.total()
-    if problem.intercept:
-        mean = total[0, 1:] / total[0, 0]
-        squares -= float(cross[0].square().sum() / total[0, 0])
-        total, cross = total[1:, 1:] - mean.outer(total[0, 1:]), cross[1:] - mean.outer(cross[0])
-    scale = total.diagonal().clamp_min(0).sqrt()
-    scale = torch.where(scale > 0, 1 / scale, 0)
-    values, vectors = torch.linalg.eigh(total * scale.outer(scale))
-    kept = values > _NULL_EIGENVALUE * values[-1]
-    directions = scale[:, None] * vectors[:, kept]
-    weights: torch.Tensor = directions @ ((directions.T @ cross) / values[kept, None])
-    misfit = (
-        (max(squares - float((weights * cross).sum()), 0) / squares) ** 0.5 if squares > 0 else 0
-    )
-    if squares > 0 and (rounded or misfit > _NOT_LINEAR):
-        cause = "are in half precision" if rounded else "are not a linear function of features"
-        warnings.warn(
-            f"outputs {cause} (relative misfit {misfit:.1e}), so the head's weights cannot be "
-            "recovered from them reliably, nor the ridge. Pass head_weight=, or a number as ridge=.",
-            stacklevel=5,
-        )
-    null = torch.linalg.qr(
-        scale[:, None] * vectors[:, ~kept] + (scale == 0)[:, None] * vectors[:, ~kept]
-    ).Q
-    return weights - null @ (null.T @ weights)
-
-
-def stationary_ridge(problem: Problem, weights: torch.Tensor) -> float:
-    """λ = −⟨∇L, θ⟩ / ‖θ‖², the penalty at which θ would be neither grown nor shrunk.
-
-    θx is the output less the bias, so ⟨∇L, θ⟩ needs no features.
-    """
-    inner, mass = 0.0, 0.0
-    gradients = outputs = weights.new_zeros(())
+def _in_eigenbasis(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) -> _Fit:
+    gradient, squares = gram.new_zeros(problem.width, weights.shape[1]), 0.0
     for chunk in problem.chunks("Ridge"):
-        weighted = chunk.weight[:, None] * chunk.loss.gradient
-        inner += float((weighted * chunk.loss.outputs).sum())
-        gradients = gradients + weighted.sum(0)
-        outputs = outputs + chunk.weight @ chunk.loss.outputs
-        mass += float(chunk.weight.sum())
+        gradient.addmm_(chunk.design.T, chunk.weight[:, None] * chunk.loss.gradient)
+        squares += float(chunk.weight @ chunk.loss.value)
     if problem.intercept:
-        inner -= float(gradients @ outputs) / mass
-    norm = float(weights.square().sum())
-    return -inner / norm if norm > 0 else 0.0
+        mean = gram[0, 1:] / gram[0, 0]
+        gram = gram[1:, 1:] - mean.outer(gram[0, 1:])
+        gradient = gradient[1:] - mean.outer(gradient[0])
+    values, vectors = torch.linalg.eigh(gram)
+    # W's eigenvalues exceed its diagonal by m / (m − 1) when the classes are alike.
+    values *= problem.classes / (problem.classes - 1) if problem.classes else 1
+    parts = (values.clamp_min(0), vectors.T @ gradient, vectors.T @ weights)
+    curvatures, rotated_gradient, rotated_weights = (part.cpu().numpy() for part in parts)
+    return _Fit(curvatures, rotated_gradient, rotated_weights, squares)
 
 
-def auto_ridge(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) -> float:
-    """The ridge that ``ridge="auto"`` stands for."""
-    curvatures = gram.diagonal()[int(problem.intercept) :]
-    curvatures = curvatures[curvatures > 0]
-    floor = 1e-8 * float(curvatures.median()) if len(curvatures) else 0.0
-    return max(stationary_ridge(problem, weights), floor)
+def infer_ridges(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) -> Ridges:
+    """Two estimates of the ridge, and the choice between them."""
+    diagonal = gram.diagonal()[int(problem.intercept) :]
+    if not (diagonal > 0).any():
+        return Ridges(0.0, 0.0, 0.0)
+    floor, norm = 1e-8 * float(diagonal[diagonal > 0].median()), float(weights.square().sum())
+    if norm == 0:
+        return Ridges(floor, floor, floor)
+    fit = _in_eigenbasis(problem, gram, weights)
+
+    def expected(ridge: float) -> float:
+        """The number of parameters that the data determine, times the noise variance."""
+        count = float((fit.curvatures / (fit.curvatures + ridge)).sum())
+        if problem.classes:
+            return count * (problem.classes - 1)
+        return count * fit.squares / max(len(problem.records) - count - problem.intercept, 1)
+
+    stationary = max(-float((fit.gradient * fit.weights).sum()) / norm, floor)
+    left = np.square(fit.gradient + stationary * fit.weights).sum(1) / (fit.curvatures + stationary)
+    evidence = floor
+    if expected(floor) > floor * norm:
+        bracket = np.log([floor, 2 * expected(floor) / norm])
+        evidence = math.exp(brentq(lambda t: expected(math.exp(t)) - math.exp(t) * norm, *bracket))
+    converged = left.sum() <= _STATIONARY * expected(stationary)
+    return Ridges(stationary, evidence, stationary if converged else _EARLY_STOPPING * evidence)

@@ -195,7 +195,8 @@ NAMES = ("digits", "diabetes", *SOURCES)
 def load_dataset(name: str, *, download: bool = True) -> Dataset:
     """Load one of `NAMES`. Digits and diabetes come with scikit-learn."""
     if name == "digits":
-        return Dataset(name, *load_digits(return_X_y=True), tuple("0123456789"))
+        inputs, targets = load_digits(return_X_y=True)
+        return Dataset(name, inputs, targets, tuple("0123456789"))
     if name == "diabetes":
         inputs, targets = load_diabetes(return_X_y=True, scaled=False)
         return Dataset(name, inputs, targets)

@@ -15,7 +15,7 @@ _CHOICES = {
 }
 _FRACTIONS = ("dropout", "momentum", "warmup", "label_smoothing")
 _POSITIVE = ("learning_rate", "batch_size", "epochs", "image_size")
-ROLES = ("shadow", "target", "check", "calibration")
+ROLES = ("shadow", "target", "check")
 
 
 @dataclass(frozen=True)

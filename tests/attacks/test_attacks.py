@@ -26,7 +26,9 @@ def test_lira_matches_a_fit_on_the_other_models(online, pooled):
             laws.append(norm(others.mean(0, where=side), np.sqrt(variance)))
         own = signals[model]
         offline = laws[1].logcdf(own) - laws[1].logsf(own)
-        assert_allclose(ratios[model], laws[0].logpdf(own) - laws[1].logpdf(own) if online else offline)
+        assert_allclose(
+            ratios[model], laws[0].logpdf(own) - laws[1].logpdf(own) if online else offline
+        )
 
 
 def test_with_no_leak_success_is_a_coin_toss_unless_the_model_is_in_its_own_fit():
@@ -42,7 +44,9 @@ def test_with_no_leak_success_is_a_coin_toss_unless_the_model_is_in_its_own_fit(
 
 def test_success_rate_is_that_of_two_gaussians():
     signals, members = ensemble(400, 200, shift=2)
-    assert success_rate(lira(signals, members), members).mean() == pytest.approx(norm.cdf(1), abs=0.01)
+    assert success_rate(lira(signals, members), members).mean() == pytest.approx(
+        norm.cdf(1), abs=0.01
+    )
 
 
 def test_zero_variance_gives_certainty_or_a_coin_toss():

@@ -57,7 +57,9 @@ def test_newton_is_closer_to_refitting_than_influence(make_case, kind):
     case = make_case(kind, records=150)
     top = case.score().nlargest(5, "newton")
     refits = [case.without(i).fitted(4).theta for i in top.index]
-    losses = [float(case.loss(t, case.x[i], case.y[i])) for t, i in zip(refits, top.index, strict=True)]
+    losses = [
+        float(case.loss(t, case.x[i], case.y[i])) for t, i in zip(refits, top.index, strict=True)
+    ]
     gaps = np.array(losses) - top["loss"]
     assert_allclose(top["newton"], gaps, rtol=0.25)
     assert ((top["newton"] - gaps).abs() < (top["influence"] - gaps).abs()).all()
