@@ -171,7 +171,7 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     """The column called `name`, in any letter case."""
     for column in frame.columns:
         if folded(column) == folded(name):
-            return column
+            return str(column)
     raise ValueError(
         f"There is no column {name!r}. The columns are: {', '.join(frame.columns[:40])}."
     )

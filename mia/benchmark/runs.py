@@ -40,12 +40,18 @@ class Run:
         return str(self.manifest["title"])
 
     @property
+    def short_scale(self) -> str:
+        """The scale's name, or "custom" if the run departs from its setting, for a table."""
+        facts = self.manifest
+        name = "custom" if facts["overrides"] else facts["scale"]
+        return f"{name}{', rebuilt data' * facts['rebuilt_data']}"
+
+    @property
     def scale_label(self) -> str:
-        """The scale, for every figure and table."""
+        """The scale in full, for a figure."""
         facts = self.manifest
         return (
-            f"{facts['scale']} scale{', modified' * bool(facts['overrides'])}"
-            f"{', rebuilt data' * facts['rebuilt_data']}: pool {facts['pool']:,}, "
+            f"scale {self.short_scale}: pool {facts['pool']:,}, "
             f"{facts['shadows']} shadows, {facts['targets']} targets"
         )
 

@@ -1,0 +1,1 @@
+"""Running notebooks, showing results in them, and building the book."""

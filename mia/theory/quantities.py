@@ -1,10 +1,12 @@
 """Checking the four quantities that describe a record, and averaging over V ~ χ²."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 _NODES = 601
-_RULES = {
+_RULES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], str]] = {
     "leverage": (lambda values: values >= 0, "0 or more"),
     "error": (np.isfinite, "finite"),
     "noise": (lambda values: values > 0, "above 0"),

@@ -39,8 +39,8 @@ def _below_exactly(
     """As `_below`, averaged over V: s and δ are those at V = k, and vary with it."""
     values, weights = chi_square_nodes(dof)
     ratio = values / dof[..., None]
-    scaled = (part[..., None] * np.sqrt(ratio) for part in (offset, mu))
-    return np.asarray((weights * _below(*scaled, np.asarray(delta)[..., None] / ratio)).sum(-1))
+    offset, mu = (part[..., None] * np.sqrt(ratio) for part in (offset, mu))
+    return np.asarray((weights * _below(offset, mu, np.asarray(delta)[..., None] / ratio)).sum(-1))
 
 
 def _quantile(share: np.ndarray, mu: np.ndarray) -> np.ndarray:

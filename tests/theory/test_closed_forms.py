@@ -44,7 +44,7 @@ def test_threshold_curve_matches_the_noncentral_chi_square(values):
     np.testing.assert_allclose(true_positive_rate(rates, **record(*values)), wanted, rtol=1e-6)
 
 
-@pytest.mark.parametrize("values", [(100, 100, 3, 1), (100, 60, 1.5, 1), (50, 200, 9, 1)])
+@pytest.mark.parametrize("values", [(100, 100, 3, 1), (100, 60, 1.5, 1), (50, 200, 5, 1)])
 def test_optimal_curve_matches_sorting_a_grid_by_likelihood_ratio(values):
     k, h, error, noise = values
     spread = noise * (h / k) ** 0.5
@@ -77,7 +77,7 @@ def test_curves_are_ordered_and_rise_from_0_to_1(dof, leverage, error, noise):
 
 
 def test_finite_sample_laws_match_refitting_where_the_approximation_fails():
-    model = Regression(n=10, p=5, noise=1, correlation=0.5, leverage=6, error=2)
+    model = Regression(n=8, p=5, noise=1, correlation=0.5, leverage=6, error=2)
     draws = model.simulate(20_000, 0)
     cut = np.quantile(draws.outside**2, 0.2)
     found = np.mean(draws.inside**2 < cut)

@@ -1,0 +1,42 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: Theory
+    chapters:
+      - file: notebooks/membership
+      - file: notebooks/residuals
+      - file: notebooks/gap
+      - file: notebooks/tradeoff
+      - file: notebooks/scores
+      - file: notebooks/assumptions
+      - file: book/checks
+  - caption: Experiments
+    chapters:
+      - file: notebooks/benchmark
+      - file: notebooks/benchmark-diabetes
+      - file: notebooks/settings
+      - file: notebooks/recall
+      - file: notebooks/records
+      - file: notebooks/full_influence
+      - file: notebooks/cost
+      - file: notebooks/ground_truth
+      - file: notebooks/claims
+      - file: notebooks/speed
+      - file: book/map
+  - caption: Beyond the paper
+    chapters:
+      - file: notebooks/attack_accuracy
+      - file: notebooks/uses
+      - file: notebooks/own_score
+  - caption: Manual
+    chapters:
+      - file: notebooks/tutorial
+      - file: book/auditing
+      - file: book/rerunning
+      - file: book/own_settings
+      - file: book/hardware
+      - file: book/formats
+      - file: book/api
+      - file: book/commands
+      - file: book/architecture
+      - file: book/references

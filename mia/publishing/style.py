@@ -1,0 +1,72 @@
+"""One name and one colour for each score, in every figure and table."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+SKY, PINK, GREY, BLACK = "#56b4e9", "#cc79a7", "#777777", "#000000"
+MEMBER, NON_MEMBER = RED, BLUE
+SCORES = {
+    "loss": ("Loss", ORANGE),
+    "gradient_norm": ("Gradient norm", SKY),
+    "entropy": ("Entropy", GREY),
+    "leverage": ("Leverage", GREY),
+    "influence": ("Influence", BLUE),
+    "newton": ("Newton", RED),
+    "exact_gap": ("Exact gap", BLACK),
+    "attack_accuracy": ("Attack accuracy", GREEN),
+    "full_influence": ("Full-network influence", PINK),
+    "lt_iqr": ("LT-IQR", PINK),
+    "second_set": ("Other shadows", BLACK),
+    "other_half": ("Other shadows", BLACK),
+    "chance": ("Chance", GREY),
+    "yours": ("Your score", PINK),
+}
+NAMES = {score: name for score, (name, _) in SCORES.items()}
+COLOURS = {score: colour for score, (_, colour) in SCORES.items()}
+ATTACKS = {
+    "lira": "LiRA",
+    "lira-signed": "LiRA, signed residual",
+    "lira-pooled": "LiRA, pooled variance",
+    "lira-offline": "LiRA, offline",
+    "lira-in-sample": "LiRA, in-sample",
+    "rmia": "RMIA",
+    "rmia-offline": "RMIA, offline",
+    "shokri": "Shokri",
+}
+_WIDTH = 7.2  # inches
+
+
+def panels(count: int = 1, columns: int = 2, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    """A figure of the page's width, with `count` panels of `height` inches."""
+    sns.set_theme("paper", "ticks", [BLUE, RED, GREEN, ORANGE, PINK, SKY], font_scale=1.05)
+    plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42})
+    plt.rcParams.update({"legend.frameon": False, "lines.linewidth": 1.5})
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure, grid = plt.subplots(
+        rows, columns, figsize=(_WIDTH, height * rows), layout="constrained"
+    )
+    axes = list(np.ravel(grid))
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def shades(count: int) -> list[tuple[float, float, float]]:
+    """Colours for the ordered values of one quantity."""
+    return list(sns.color_palette("viridis", count))
+
+
+def shared_legend(figure: Figure, columns: int = 4) -> None:
+    """One legend above all panels, with each label once."""
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=columns)

@@ -1,0 +1,413 @@
+# %% [markdown]
+# # Scores from one model
+#
+# The expected gap needs $\Sigma$ and $\theta$, which nobody knows. What we have is one trained model.
+# From it we can estimate how much a record's loss would rise if the model were trained without it.
+# That estimate is the paper's score.
+#
+# Throughout, $H$ is the Hessian of the *summed* training loss with its penalty, and $H_{-i}$ leaves
+# record $i$ out. Where SymPy works with explicit matrices, it does so at two features, and at two
+# outputs or three classes. The steps with symbols that do not commute hold in any dimension.
+
+# %% tags=["parameters"]
+n: int = 200  # records
+p: int = 5  # features
+noise: float = 1.0  # σ of the regression, and the classifiers' temperature
+correlation: float = 0.6  # of neighbouring features, which sets Σ
+leverage: float = 3000.0  # the largest population leverage that the moved record is given
+error: float = 2.0  # the moved record's structural error in the regression
+ridge: float = 1.0  # λ of the classifiers
+seed: int = 0  # of the data
+
+# %%
+import numpy as np
+import sympy as sp
+import torch
+from scipy.linalg import toeplitz
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+import mia
+from mia.publishing.display import show_checks, show_figure, show_formula
+from mia.publishing.style import BLACK, COLOURS, NAMES, panels
+from mia.theory.checks import Checks
+from mia.theory.simulation import Regression
+
+Regression(n, p, noise, correlation, leverage, error)  # refuses impossible parameters
+if not ridge > 0:
+    raise ValueError(f"ridge must be above 0, or a refit may have no minimum; got {ridge}.")
+checks, generator = Checks(), np.random.default_rng(seed)
+root = np.linalg.cholesky(toeplitz(correlation ** np.arange(p))).T
+features = generator.normal(size=(n, p)) @ root
+
+# %% [markdown]
+# ## Two estimates
+#
+# :::{prf:proposition} (equations 7 and 8)
+# :nonumber:
+#
+# At a minimum, lowering record $i$'s weight raises its loss at the rate
+#
+# $$
+# \text{influence} = \nabla\ell_i^\top H^{-1}\nabla\ell_i .
+# $$
+#
+# One Newton step on the other records' loss raises it, to first order, by
+#
+# $$
+# \text{Newton} = -\nabla\ell_i^\top H_{-i}^{-1}\sum_{j\ne i}\nabla\ell_j ,
+# $$
+#
+# which at a minimum is $\nabla\ell_i^\top H_{-i}^{-1}\nabla\ell_i$.
+# :::
+#
+# **Proof.** With a weight of $1 - t$ on the record, the minimum solves
+# $\nabla L(\theta) = t\,\nabla\ell_i(\theta)$. Differentiate at $t = 0$ to get
+# $H\,\theta' = \nabla\ell_i$, and apply the chain rule to $\ell_i$. For the second, the step that minimises
+# the others' quadratic model is $-H_{-i}^{-1}$ times their gradient. At a minimum all gradients sum
+# to zero, so theirs is $-\nabla\ell_i$. ∎
+
+
+# %% tags=["show"]
+def symmetric(name):
+    a, b, d = sp.symbols(f"{name}_1:4", real=True)
+    return sp.Matrix([[a, b], [b, d]])
+
+
+def vector(name, size=2):
+    return sp.Matrix(sp.symbols(f"{name}_1:{size + 1}", real=True))
+
+
+def gradient(function, variables):
+    return sp.Matrix([function]).jacobian(variables).T
+
+
+theta, own_gradient, rest, t = vector("theta"), vector("g"), vector("r"), sp.Symbol("t")
+H, C, at_fit = symmetric("H"), symmetric("C"), dict.fromkeys([*theta, t], 0)
+own = own_gradient.dot(theta) + theta.dot(C * theta) / 2
+total = theta.dot(H * theta) / 2 + theta[0] ** 3  # any higher terms will do
+
+stationary = gradient(total - t * own, theta)
+velocity = -stationary.jacobian(theta).subs(at_fit).solve(stationary.diff(t).subs(at_fit))
+influence = gradient(own, theta).subs(at_fit).dot(velocity)
+
+others = rest.dot(theta) + theta.dot((H - C) * theta) / 2
+newton = own_gradient.dot(theta.subs(sp.solve(gradient(others, theta), [*theta])))
+
+# %%
+checks.derived(
+    "Equation 7",
+    "implicit derivative of the fit",
+    influence,
+    own_gradient.dot(H.inv() * own_gradient),
+)
+checks.derived(
+    "Equation 8", "minimum of the quadratic model", newton, -own_gradient.dot((H - C).inv() * rest)
+)
+
+# %% [markdown]
+# ## On the last layer
+#
+# A network's Hessian is far too large to invert, but its last layer's is not. Let $x_i$ be that
+# layer's input, and let $g_i$ and $W_i$ be the loss's gradient and Hessian with respect to its outputs.
+# With $\tilde X_i = x_i \otimes I$, the chain rule gives $\nabla\ell_i = \tilde X_i g_i$ and
+# $H = \sum_j \tilde X_j W_j\tilde X_j^\top + \lambda I$.
+#
+# :::{prf:proposition} B.6
+# :nonumber:
+#
+# With the block $H_{ii} = \tilde X_i^\top H^{-1}\tilde X_i$, which has one row and column per output,
+#
+# $$
+# \text{influence} = g_i^\top H_{ii}\, g_i, \qquad
+# \text{Newton} = g_i^\top H_{ii}\,(I - W_iH_{ii})^{-1} g_i .
+# $$
+# :::
+#
+# **Proof.** The first is the chain rule. For the second, drop the index and put
+# $S = (I - WH_{ii})^{-1}$. Woodbury's identity inverts $H_{-i} = H - \tilde XW\tilde X^\top$ as
+# $H^{-1} + H^{-1}\tilde XSW\tilde X^\top H^{-1}$, a form that needs no inverse of $W$. Between
+# $\tilde X^\top$ and $\tilde X$ this is $H_{ii} + H_{ii}SWH_{ii} = H_{ii}S$. The push-through identity,
+# $H_{ii}S = (I - H_{ii}W)^{-1}H_{ii}$, says that the correction may stand on either side. ∎
+#
+# So one inverse serves every record, and that is what makes the scores cheap.
+
+# %% tags=["show"]
+full, full_inv, X, Xt, W, S, B = sp.symbols("H H_inv X Xt W S H_ii", commutative=False)
+
+
+def reduced(expression):
+    """Expand, and apply the definitions of the block and of S."""
+    rules = [(full * full_inv, 1), (Xt * full_inv * X, B), (W * B * S, S - 1), (S * W * B, S - 1)]
+    return sp.expand(sp.expand(expression).subs(rules))
+
+
+woodbury = full_inv + full_inv * X * S * W * Xt * full_inv
+product = reduced((full - X * W * Xt) * woodbury)
+block_without = reduced(Xt * woodbury * X)
+pushed = reduced((1 - B * W) * block_without)
+
+# %%
+show_formula(r"\tilde X^\top H_{-i}^{-1}\tilde X", block_without)
+checks.derived("B.6", "Woodbury's inverse", product, sp.Integer(1))
+checks.derived("B.6", "block without the record", block_without, B * S)
+checks.derived("B.6", "push-through", pushed, B)
+
+# %% [markdown]
+# ## Three losses
+#
+# :::{prf:corollary} (equations 9 and 10, and B.6)
+# :nonumber:
+#
+# For the squared loss $\|e\|^2$, with $h = x^\top(X^\top X)^{-1}x$ over all records,
+#
+# $$
+# \underbrace{2\|e\|^2 h}_{\text{influence}} \;\le\;
+# \underbrace{\frac{2\|e\|^2 h}{1 - h}}_{\text{Newton}} \;\le\;
+# \underbrace{\frac{\|e\|^2(2h - h^2)}{(1-h)^2}}_{\text{exact gap}} .
+# $$
+#
+# For one logit, with $w = \hat p(1-\hat p)$ and $h = w\,x^\top(X^\top WX)^{-1}x$, influence is
+# $(y - \hat p)^2h/w$, and Newton is that over $1 - h$. For a softmax, $g = \hat p - y$ and
+# $W = \operatorname{diag}(\hat p) - \hat p\hat p^\top$, and two classes give the one-logit formulas.
+# :::
+#
+# **Proof.** Differentiate each loss, and put $g$ and $W$ into B.6. For the squared loss they are
+# $-2e$ and $2I$, so $H_{ii} = (h/2)I$. Its exact gap comes from $e_- = e/(1-h)$. Newton is influence
+# times $1/(1-h)$, and the gap is Newton times $1 + h/(2 - 2h)$. Both factors are 1 at $h = 0$ and
+# grow without bound as $h \to 1$. With two classes, $g$ and $W$ both lie along $(-1, 1)$, so only the
+# difference of the logits matters. ∎
+#
+# Adding a constant to every logit changes nothing, so without a penalty the softmax $H$ is singular.
+# Neither $g$ nor $W$ has a part in that direction, so the scores do not depend on it. We call
+# $\operatorname{tr}(W_iH_{ii})$ a softmax record's leverage. That definition is ours.
+
+
+# %% tags=["show"]
+def scores_of(loss, outputs, block):
+    g, curvature = gradient(loss, outputs), sp.hessian(loss, outputs)
+    corrected = (sp.eye(len(outputs)) - curvature * block).LUsolve(g)
+    return sp.Matrix([g.dot(block * g), g.dot(block * corrected)])
+
+
+h, b, y, z = sp.symbols("h b y z", positive=True)
+fitted, wanted, logits = vector("z"), vector("y"), vector("z", 3)
+squared = (wanted - fitted).dot(wanted - fitted)
+regression = scores_of(squared, fitted, h * sp.hessian(squared, fitted).inv())
+exact_gap = squared / (1 - h) ** 2 - squared
+
+one_logit = sp.log(1 + sp.exp(z)) - y * z
+binary = scores_of(one_logit, [z], sp.Matrix([h / one_logit.diff(z, 2)]))
+softmax_loss = sp.log(sum(logits.applyfunc(sp.exp))) - logits[0]
+two_logits = sp.log(sum(fitted.applyfunc(sp.exp))) - (1 - y) * fitted[0] - y * fitted[1]
+two_classes = scores_of(two_logits, fitted, C).subs({fitted[0]: 0, fitted[1]: z})
+
+# %%
+steps = sp.Matrix([regression[1] / regression[0], exact_gap / regression[1]]).applyfunc(sp.factor)
+show_formula(
+    r"\left(\frac{\text{Newton}}{\text{influence}},\ \frac{\text{gap}}{\text{Newton}}\right)",
+    tuple(steps),
+)
+both, sigmoid = sp.Matrix([1, 1 / (1 - h)]), sp.exp(z) / (1 + sp.exp(z))
+w = sigmoid * (1 - sigmoid)
+checks.derived("Equation 9", "influence and Newton", regression, 2 * squared * h * both)
+checks.derived("B.6", "exact gap", exact_gap, squared * (2 * h - h**2) / (1 - h) ** 2)
+checks.derived(
+    "B.6", "ratios of the three scores", steps, sp.Matrix([1 / (1 - h), 1 + h / (2 - 2 * h)])
+)
+checks.derived("Equation 10", "influence and Newton", binary, (y - sigmoid) ** 2 * h / w * both)
+chances, ones = logits.applyfunc(sp.exp) / sum(logits.applyfunc(sp.exp)), sp.ones(3, 1)
+checks.derived(
+    "B.6", "softmax gradient", gradient(softmax_loss, logits), chances - sp.Matrix([1, 0, 0])
+)
+checks.derived(
+    "B.6",
+    "softmax Hessian",
+    sp.hessian(softmax_loss, logits),
+    sp.diag(*chances) - chances * chances.T,
+)
+checks.derived(
+    "B.6", "a common shift has no curvature", ones - sp.hessian(softmax_loss, logits) * ones, ones
+)
+checks.derived(
+    "B.6",
+    "two classes are one logit",
+    two_classes,
+    binary.subs(h, w * (C[0, 0] - 2 * C[0, 1] + C[1, 1])),
+)
+
+# %% [markdown]
+# ## Leverage is self-influence
+#
+# :::{prf:proposition} B.5
+# :nonumber:
+#
+# A record's leverage is the rate at which its own prediction follows its own target:
+# $\partial\hat y_i/\partial y_i = h$ for least squares, and $\partial\hat p_i/\partial y_i = h$ for
+# logistic regression.
+# :::
+#
+# **Proof.** Both fits solve $\sum_j x_j(f(x_j^\top\theta) - y_j) = 0$, with $f$ the identity or the
+# sigmoid. Differentiating in $y_i$ gives $X^\top WX\,\partial\theta/\partial y_i = x_i$ with $w = f'$. The
+# prediction then moves by $w_i\,x_i^\top(X^\top WX)^{-1}x_i = h$. ∎
+
+# %% tags=["show"]
+x = vector("x")
+
+
+def self_influence(link):
+    """The other records enter by their curvature C."""
+    prediction = link.subs(z, x.dot(theta))
+    equation = C * theta + x * (prediction - y)
+    moved = -equation.jacobian(theta).LUsolve(equation.diff(y))
+    return gradient(prediction, theta).dot(moved)
+
+
+# %%
+for name, link in (("least squares", z), ("logistic", sigmoid)):
+    slope = link.diff(z).subs(z, x.dot(theta))
+    stated = b * x.dot((C + b * x * x.T).inv() * x)
+    checks.derived("B.5", name, self_influence(link), stated.subs(b, slope))
+
+# %% [markdown]
+# ## Against refitting
+#
+# We move one record outward, so that its leverage grows, and give it a target that the others
+# disagree with. At each position scikit-learn fits the model with and without it. Equation 7 is
+# tested by refitting with a slightly changed weight, B.5 with a slightly changed target, and
+# equation 8 by a dense Newton step with automatic derivatives, away from the minimum.
+
+# %%
+STEP = 1e-4
+
+
+def fit(inputs, targets, weights):
+    classifier = LogisticRegression(C=1 / ridge, solver="newton-cholesky", tol=1e-12, max_iter=500)
+    return (LinearRegression() if targets.ndim > 1 else classifier).fit(
+        inputs, targets, sample_weight=weights
+    )
+
+
+def first_loss(inputs, targets, weight):
+    model = fit(inputs, targets, np.r_[weight, np.ones(n - 1)])
+    if targets.ndim > 1:
+        return np.square(model.predict(inputs[:1]) - targets[0]).sum()
+    return -model.predict_log_proba(inputs[:1])[0, targets[0]]
+
+
+def scored(inputs, targets):
+    model = fit(inputs, targets, None)
+    if targets.ndim > 1:
+        return mia.score(inputs, model.predict(inputs), targets, task="regression", ridge=0)
+    return mia.score(
+        inputs, model.decision_function(inputs), targets, task="classification", ridge=ridge
+    )
+
+
+figure, grid = panels(3, 3, 2.8)
+direction, last = root[0], {}
+for axes, (name, outputs) in zip(
+    grid, (("Least squares", 2), ("Logistic", 2), ("Softmax", 3)), strict=True
+):
+    truth = generator.normal(size=(p, outputs)) / p**0.5
+    truth -= np.outer(direction, direction @ truth) / (direction @ direction)  # no class owns it
+    targets = features @ truth + noise * generator.gumbel(size=(n, outputs))
+    targets[0] = noise * np.euler_gamma + error
+    targets = targets if name == "Least squares" else targets.argmax(1)
+    rows = []
+    for size in np.geomspace(0.1, leverage, 14):
+        inputs = np.vstack([size**0.5 * direction, features[1:]])
+        row = (table := scored(inputs, targets)).iloc[0]
+        rows.append(
+            {**row, "refit": first_loss(inputs, targets, 0) - first_loss(inputs, targets, 1)}
+        )
+    along = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    axes.plot(along["leverage"], along["refit"], "o", color=BLACK, mfc="white", label="Refit")
+    for score in [s for s in ("exact_gap", "newton", "influence") if s in along]:
+        axes.loglog(along["leverage"], along[score], color=COLOURS[score], label=NAMES[score])
+    axes.set(title=name, xlabel="Leverage $h$", ylabel="Rise in loss" * (axes is grid[0]))
+    rate = (first_loss(inputs, targets, 1 - STEP) - first_loss(inputs, targets, 1 + STEP)) / (
+        2 * STEP
+    )
+    checks.close("Equation 7", f"{name.lower()}, by reweighting", rate, row["influence"], 1e-3)
+    checks.at_most(
+        "B.6", f"{name.lower()}: influence ≤ Newton", table["influence"], table["newton"]
+    )
+    last[name] = inputs, targets, table
+    if name == "Least squares":
+        checks.close(
+            "Equation 9", "exact gap, by refitting", along["refit"], along["exact_gap"], 1e-6
+        )
+        checks.at_most("B.6", "Newton ≤ refitted gap", along["newton"], along["refit"])
+    else:
+        result = "Equation 10" if name == "Logistic" else "B.6"
+        checks.close(
+            result,
+            f"{name.lower()} refit at low leverage",
+            along["refit"][0],
+            along["newton"][0],
+            20 / n,
+        )
+grid[0].legend()
+show_figure(
+    figure,
+    "refits",
+    "The true leave-one-out rise in loss, and its two estimates. All agree at low leverage. As it "
+    "grows, influence falls behind first, and Newton stays closer.",
+    "Three log-log panels in which refitted points follow the Newton curve more closely than the influence curve.",
+)
+
+inputs, targets, table = last["Least squares"]
+nudged = fit(inputs, targets + np.eye(n, 2), None).predict(inputs[:1]) - fit(
+    inputs, targets, None
+).predict(inputs[:1])
+checks.close("B.5", "least squares, by a changed target", nudged[0, 0], table["leverage"][0])
+inputs, labels, table = last["Logistic"]
+doubled = (
+    np.vstack([inputs, inputs[:1]]),
+    np.r_[labels, 1 - labels[0]],
+)  # a soft label, as two weights
+soft = [
+    fit(*doubled, np.r_[1 - d, np.ones(n - 1), d]).predict_proba(inputs[:1])[0, labels[0]]
+    for d in (0, STEP / 100)
+]
+checks.close(
+    "B.5",
+    "logistic, by a changed target",
+    (soft[0] - soft[1]) / (STEP / 100),
+    table["leverage"][0],
+    1e-2,
+)
+logit = fit(inputs, labels, None).decision_function(inputs)
+as_two = mia.score(inputs, np.c_[-logit, logit] / 2, labels, ridge=2 * ridge)
+checks.close("B.6", "two logits score as one", as_two["newton"], table["newton"])
+
+design, labels = torch.tensor(np.c_[np.ones(n), features]), torch.tensor(last["Softmax"][1])
+weights = torch.tensor(generator.normal(size=(p + 1) * 3) / p)
+
+
+def loss_on(flat, rows):
+    return torch.nn.functional.cross_entropy(
+        design[rows] @ flat.view(-1, 3), labels[rows], reduction="sum"
+    )
+
+
+def without_first(flat):
+    return loss_on(flat, slice(1, n)) + ridge / 2 * flat[3:].square().sum()
+
+
+curvature = torch.autograd.functional.hessian(without_first, weights)
+step = -torch.linalg.pinv(curvature, rtol=1e-12) @ torch.func.grad(without_first)(weights)
+options = {"ridge": ridge, "head_weight": weights.view(-1, 3)[1:].T, "converged": False}
+ours = mia.score(features, design @ weights.view(-1, 3), labels, **options)["newton"][0]
+checks.close(
+    "Equation 8",
+    "dense step, off the minimum",
+    float(torch.func.grad(loss_on)(weights, slice(1)) @ step),
+    ours,
+)
+
+# %% [markdown]
+# ## Checks
+
+# %%
+show_checks(checks)
