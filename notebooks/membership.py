@@ -61,7 +61,7 @@ for axes, (title, record) in zip(grid, shown.items(), strict=True):
             signals[members[:, record] == side, record], bins, alpha=0.55, color=colour, label=label
         )
     axes.set(
-        title=f"{title}: success rate {success[record]:.2f}", xlabel="Residual", ylabel="Models"
+        title=f"{title} (success {success[record]:.0%})", xlabel="Residual", ylabel="Models"
     )
 grid[0].legend()
 show_figure(
@@ -69,7 +69,7 @@ show_figure(
     "two-records",
     "One record's residual in every shadow model. Training on it pulls the residual toward zero. "
     "The attack works where that pull is large against the spread between models.",
-    "Two pairs of histograms. They overlap almost wholly for a typical record, and are well apart for the most exposed one.",
+    "Two pairs of histograms. They overlap almost wholly for a typical record, and are shifted apart for the most exposed one.",
 )
 
 # %% [markdown]

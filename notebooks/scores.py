@@ -184,8 +184,9 @@ checks.derived("B.6", "push-through", pushed, B)
 
 # %% tags=["show"]
 def scores_of(loss, outputs, block):
-    g, curvature = gradient(loss, outputs), sp.hessian(loss, outputs)
-    corrected = (sp.eye(len(outputs)) - curvature * block).LUsolve(g)
+    g, curvature = (m.applyfunc(sp.factor) for m in (gradient(loss, outputs), sp.hessian(loss, outputs)))
+    slack = sp.eye(len(outputs)) - curvature * block
+    corrected = (slack.adjugate() * g).applyfunc(sp.factor) / sp.factor(slack.det("laplace"))
     return sp.Matrix([g.dot(block * g), g.dot(block * corrected)])
 
 
@@ -252,19 +253,21 @@ checks.derived(
 
 # %% tags=["show"]
 x = vector("x")
+at_z = sp.solve(x.dot(theta) - z, theta[0])[0]
 
 
 def self_influence(link):
     """The other records enter by their curvature C."""
     prediction = link.subs(z, x.dot(theta))
     equation = C * theta + x * (prediction - y)
-    moved = -equation.jacobian(theta).LUsolve(equation.diff(y))
-    return gradient(prediction, theta).dot(moved)
+    derivatives = equation.jacobian(theta), equation.diff(y), gradient(prediction, theta)
+    curvature, push, slope = (d.subs(theta[0], at_z).applyfunc(sp.factor) for d in derivatives)
+    return -slope.dot(curvature.adjugate() * push) / curvature.det("laplace")
 
 
 # %%
 for name, link in (("least squares", z), ("logistic", sigmoid)):
-    slope = link.diff(z).subs(z, x.dot(theta))
+    slope = sp.factor(link.diff(z))
     stated = b * x.dot((C + b * x * x.T).inv() * x)
     checks.derived("B.5", name, self_influence(link), stated.subs(b, slope))
 

@@ -58,10 +58,11 @@ if not 0 < fpr < 1:
 # loss is $c^2\ell_-$, which is below that threshold when $\ell_-$ is below $F^{-1}(\alpha)/c^2$. ∎
 #
 # **By SymPy.** Measure residuals in units of the prediction noise $s = \sigma\sqrt{\bar h/k}$, and put
-# $\mu = |\varepsilon|/s$. SymPy integrates each side's density up to a loss of $\tau$.
+# $\mu = |\varepsilon|/s$. SymPy finds each side's chance of a loss below $\tau$.
 
 # %% tags=["show"]
 t, c, mu, tau = sp.symbols("t c mu tau", positive=True)
+Z = sp.Symbol("Z", real=True)
 
 
 def density(scale):
@@ -71,10 +72,12 @@ def density(scale):
 
 
 def accused(scale):
-    return sum(sp.integrate(term, (t, 0, sp.sqrt(tau))) for term in sp.expand(density(scale)).args)
+    """A loss below τ means that Z lies between two bounds."""
+    bounds = [sp.solve(scale * (mu + Z) - side * sp.sqrt(tau), Z)[0] for side in (-1, 1)]
+    return sp.integrate(sp.exp(-(Z**2) / 2) / sp.sqrt(2 * sp.pi), (Z, *bounds))
 
 
-F, caught = sp.simplify(accused(1)), accused(c)
+F, caught = accused(1), accused(c)
 
 # %%
 show_formula(r"F(\tau)", F)
@@ -313,7 +316,8 @@ right.set(
     ylabel="True-positive rate",
     title=f"At a false-positive rate of {fpr / 10:g}",
 )
-right.legend()
+right.legend(loc="upper left")
+right.margins(y=0.25)
 show_figure(
     figure,
     "where",

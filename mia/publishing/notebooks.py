@@ -68,7 +68,7 @@ def execute(path: Path, values: Mapping[str, Any], *, relay: bool = False) -> An
                 progress_bar=False,
                 kernel_manager_class=_OwnKernel,
                 stderr_file=sys.stderr if relay else None,
-                extra_arguments=["--log-level=ERROR"],
+                extra_arguments=["--log-level=CRITICAL"],
             )
         except papermill.PapermillExecutionError as error:
             raise NotebookError(

@@ -51,7 +51,8 @@ class Checks(list[Check]):
                 point = {s: sympy.Rational(7 + 3 * i, 31 + i) for i, s in enumerate(symbols)}
                 if abs(entry.xreplace(point).evalf(30, chop=True)) > 1e-20:
                     return False, "different"
-                if sympy.cancel(entry) != 0 and sympy.simplify(entry) != 0:
+                numerator = sympy.together(entry).as_numer_denom()[0]
+                if sympy.expand(numerator) != 0 and sympy.simplify(entry) != 0:
                     return False, "not shown to be equal"
             return True, "identical"
 
