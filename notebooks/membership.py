@@ -60,9 +60,7 @@ for axes, (title, record) in zip(grid, shown.items(), strict=True):
         axes.hist(
             signals[members[:, record] == side, record], bins, alpha=0.55, color=colour, label=label
         )
-    axes.set(
-        title=f"{title} (success {success[record]:.0%})", xlabel="Residual", ylabel="Models"
-    )
+    axes.set(title=f"{title} (success {success[record]:.0%})", xlabel="Residual", ylabel="Models")
 grid[0].legend()
 show_figure(
     figure,

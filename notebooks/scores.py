@@ -184,7 +184,9 @@ checks.derived("B.6", "push-through", pushed, B)
 
 # %% tags=["show"]
 def scores_of(loss, outputs, block):
-    g, curvature = (m.applyfunc(sp.factor) for m in (gradient(loss, outputs), sp.hessian(loss, outputs)))
+    g, curvature = (
+        m.applyfunc(sp.factor) for m in (gradient(loss, outputs), sp.hessian(loss, outputs))
+    )
     slack = sp.eye(len(outputs)) - curvature * block
     corrected = (slack.adjugate() * g).applyfunc(sp.factor) / sp.factor(slack.det("laplace"))
     return sp.Matrix([g.dot(block * g), g.dot(block * corrected)])

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from threading import Event, Thread
@@ -109,15 +110,14 @@ def time_scores(sizes: tuple[tuple[int, int, int], ...], device: torch.device) -
         inputs, logits, labels, weight = synthetic(n, features, m)
         p, large = features + 1, (features + 1) * m > 5000
 
-        def ours(
-            names: list[str], arrays: tuple[torch.Tensor, ...] = (inputs, logits, labels)
-        ) -> None:
-            score(*arrays, ridge=_RIDGE, scores=names, device=device)
-
+        ours, repeats = partial(score, inputs, logits, labels, device=device), 1 if large else 5
+        inferring = partial(ours, head_weight=weight)
         samples = {"loop_sample": 8 if large else 64, "laplace_sample": 32 if large else 512}
         rows.append({
             "records": n, "features": features, "classes": m, "gflops": rate / 1e9, **samples,
-            "mia": _best(lambda: ours(_TIMED), 1 if large else 3, device),
+            "mia": _best(partial(ours, ridge=_RIDGE, scores=_TIMED), repeats, device),
+            "newton_auto": _best(partial(inferring, scores="newton"), repeats, device),
+            "accuracy": _best(partial(inferring, scores="attack_accuracy"), repeats, device),
             "floor": (n * p * (p + 1) * m * (m - 1) + (p * (m - 1)) ** 3) / rate,
             "loop": _loop_seconds(inputs, logits, labels, samples["loop_sample"], device),
             "laplace": _laplace_seconds(inputs, labels, weight, samples["laplace_sample"], device),

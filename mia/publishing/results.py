@@ -91,3 +91,19 @@ def scatter_by_success(axes: Axes, run: Run, attack: str = "lira") -> None:
     axes.set_ylim(table["influence"].quantile(0.02), 2 * table["influence"].max())
     axes.figure.colorbar(points, ax=axes, label="Success rate")
     title_with_scale(axes, run)
+
+
+def rounded(value: float) -> str:
+    """Two significant digits, which is all that a timing has."""
+    short = float(f"{value:.2g}")
+    return f"{short:,.0f}" if short >= 10 else f"{short:g}"
+
+
+def duration(seconds: float | None) -> str:
+    """Seconds in the unit that reads best."""
+    if seconds is None:
+        return "–"
+    units = (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 0.1), ("ms", 1e-3, 0))
+    return next(
+        f"{rounded(seconds / size)} {unit}" for unit, size, least in units if seconds >= least
+    )

@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 from mia.scores.problem import Problem
 
 _STATIONARY = 0.01  # the Newton decrement left per parameter. Early stopping leaves 0.05 or more.
-_EARLY_STOPPING = 2.0  # over the evidence's λ, which leaves early-stopped probes overstated
+_EARLY_STOPPING = 4.5  # times the evidence's λ: the least worst error on two early-stopped probes
 
 
 class Ridges(NamedTuple):

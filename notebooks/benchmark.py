@@ -1,0 +1,113 @@
+# %% [markdown]
+# # One setting, from training to figures
+#
+# This page is the paper's whole experiment on one data set, and it ran when the book was built.
+#
+# 1. Train **shadow models**, each on its own random half of the pool. Attack each with the others,
+#    and count every record's success rate. That is the ground truth, and it is the costly part.
+# 2. Train a few **target models** in the same way. Score each one's members from that model alone.
+# 3. Ask how many of the truly most exposed members each score puts near its top.
+
+# %% tags=["parameters"]
+setting: str = "digits"  # a built-in setting, a .toml file, or a table
+scale: str = "cpu"  # cpu or paper
+pool: int | None = None  # records, in place of the setting's
+shadows: int | None = None  # shadow models, in place of the setting's
+targets: int | None = None  # target models, in place of the setting's
+seed: int = 0  # decides every split and initialisation
+device: str = "auto"  # auto, cpu, cuda or cuda:N
+attack: str = "lira"  # or lira-signed, lira-pooled, lira-offline, rmia, rmia-offline, shokri
+ridge: float | str | None = None  # λ for the paper's scores, or auto
+recipe: dict = {}  # fields to change, such as {"epochs": 60}
+target_column: str | None = None  # the column to predict, if the setting is a table
+save: bool = True  # whether to keep the run's tables in runs/
+
+# %% tags=["show"]
+from mia.benchmark import run_benchmark
+
+run = run_benchmark(
+    setting,
+    scale=scale,
+    pool=pool,
+    shadows=shadows,
+    targets=targets,
+    seed=seed,
+    device=device,
+    attacks=[attack],
+    ridge=ridge,
+    recipe=recipe,
+    target_column=target_column,
+)
+
+# %%
+import pandas as pd
+
+from mia.benchmark.summaries import correlations, mean_and_spread, recalls
+from mia.publishing.display import escaped, say, show_figure, show_table
+from mia.publishing.results import recall_curves, scatter_by_success
+from mia.publishing.style import ATTACKS, BLUE, GREY, NAMES, panels
+
+if save:
+    run.save("runs")
+fit, rates, roc = run.manifest["fit"], run.tables["asr"][attack], run.tables["roc"]
+say(
+    f"**{escaped(run.title)}** ({run.scale_label}). The targets' {fit['measure']} is "
+    f"{fit['train']:.3f} on their members and {fit['held_out']:.3f} on the other records. "
+    f"{ATTACKS[attack]} is right {rates.mean():.1%} of the time on average, and {rates.max():.0%} on "
+    f"the most exposed record. {escaped('; '.join(d.rstrip('.') for d in run.manifest['departures']))}."
+)
+
+# %% [markdown]
+# ## The ground truth
+
+# %%
+figure, (left, right) = panels(2, height=2.7)
+left.hist(rates, min(33, rates.nunique()), color=GREY)
+left.set(xlabel="Attack success rate", ylabel="Records")
+right.loglog(roc["fpr"], roc[attack], color=BLUE, label=ATTACKS[attack])
+right.plot([1e-4, 1], [1e-4, 1], "--", color=GREY, lw=1, label="Chance")
+right.set(xlabel="False-positive rate", ylabel="True-positive rate", xlim=(1e-4, 1), ylim=(1e-4, 1))
+right.legend()
+show_figure(
+    figure,
+    "truth",
+    "Left: each record's success rate. The right tail is what the scores must find. Right: the attack "
+    "over all records, which leaks as far as it rises above the dashed line.",
+    "A histogram of success rates, and a ROC curve on log-log axes.",
+)
+
+# %% [markdown]
+# ## The scores against it
+#
+# **Top-k recall** is the share of the truly most exposed $k$ percent that a score also ranks in its
+# own top $k$ percent. The row "Other shadows" ranks the records by a second, independent ground
+# truth. Where that row is low, the ground truth is mostly noise, and no score can do well.
+
+# %%
+found, ranks = recalls(run, attack), correlations(run, attack)
+rows = {
+    NAMES[score]: [mean_and_spread(found[score]), mean_and_spread(ranks[score])]
+    for score in found
+    if score in NAMES
+}
+table = pd.DataFrame.from_dict(rows, "index", columns=["Recall", "Spearman's ρ"])
+show_table(
+    table.rename_axis("Score"),
+    "live-recall",
+    "Recall of the attack's top 1% within each score's top 5%, where chance is 0.05, and the rank "
+    f"correlation over all members. Mean ± standard deviation over targets; {run.scale_label}.",
+)
+show_figure(
+    recall_curves({setting: run}, attack, ["loss", "gradient_norm", "influence", "newton"]),
+    "curves",
+    "Top-k recall: the mean over targets, one standard deviation around it, and one target (thin). Higher is better.",
+    "Curves of recall against k on log-log axes, one for each score, with the diagonal of chance.",
+)
+figure, (axes,) = panels(height=3.4)
+scatter_by_success(axes, run, attack)
+show_figure(
+    figure,
+    "scatter",
+    "One target's members. At a given loss, influence still varies, by the leverage. Bright points are the exposed ones.",
+    "A scatter plot of influence against loss, coloured by the attack's success rate.",
+)

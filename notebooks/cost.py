@@ -1,0 +1,77 @@
+# %% [markdown]
+# # What it costs
+#
+# The point of a score is to spare the shadow models. Times here are core-seconds of the processor,
+# taken during the recorded runs, and good to about a factor of two.
+
+# %% tags=["parameters"]
+results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
+
+# %%
+from mia.benchmark.runs import paper_runs
+from mia.benchmark.summaries import costs
+from mia.publishing.display import say, show_table
+from mia.publishing.results import by_setting, duration, rounded
+
+runs = paper_runs(results)
+
+
+def phases(run):
+    cost, seconds = costs(run), run.manifest["seconds"]
+    whole = seconds.get("full_influence_per_record")
+    return {
+        "A model": duration(cost["model"]),
+        "All shadows": duration(cost["shadows"]),
+        **{
+            title: duration(seconds["attacks"].get(title.lower()))
+            for title in ("LiRA", "RMIA", "Shokri")
+        },
+        "Scores": duration(cost["scores"]),
+        "Full-network influence": duration(whole and whole * (run.manifest["pool"] // 2)),
+    }
+
+
+hardware = ", ".join(sorted({run.manifest["hardware"] for run in runs.values()}))
+show_table(
+    by_setting(runs, phases),
+    "table-4",
+    f"**The paper's table 4**, on {hardware}. Scores and full-network influence are for all members of one "
+    "target, the latter scaled up from its sample. A frozen backbone's pass is counted once in the shadows, and again in the scores.",
+)
+
+# %% [markdown]
+# ## How much cheaper?
+#
+# That depends on how the shadows are trained. The paper trains each model on its own, and runs a
+# frozen backbone in every epoch. We time a short stretch of such a **plain** loop and scale it up.
+# Our own training is **batched**: it runs a backbone once, and fits many small models as one problem.
+
+
+# %%
+def ratios(run):
+    cost = costs(run)
+    return {
+        "A plain model": duration(cost["plain_model"]),
+        "Against plain training": rounded(cost["plain_ratio"]),
+        "Against batched training": rounded(cost["batched_ratio"]),
+    }
+
+
+show_table(
+    by_setting(runs, ratios),
+    "ratios",
+    "The cost of 200 shadow models over the cost of scoring one target.",
+)
+plain, batched = (
+    [costs(run)[f"{kind}_ratio"] for run in runs.values()] for kind in ("plain", "batched")
+)
+say(
+    f"Scoring is {rounded(min(plain))} to {rounded(max(plain))} times cheaper than 200 plainly trained "
+    f"shadow models, and {rounded(min(batched))} to {rounded(max(batched))} times cheaper than our batched ones.",
+    "cost-headline",
+)
+
+# %% [markdown]
+# For a probe on frozen features, one pass of the backbone is most of either bill. If you have such a
+# model and its recipe, real shadow models cost little more than the scores, and are worth running.
+# The scores earn their keep on fully trained networks, and wherever the recipe cannot be rerun.

@@ -1,0 +1,141 @@
+# %% [markdown]
+# # The eight settings
+#
+# The paper tests its scores on tables, images and text, with models from a ridge regression to a
+# fine-tuned transformer. The next chapters are drawn from recorded runs of those settings.
+#
+# Each setting has two scales. **paper** is the full size. **cpu** is what two cores can do, and
+# where that is the full size too, the run is labelled *paper*. A run labelled **custom** is smaller
+# still. Treat results below the paper's scale as evidence about smaller models, and not as the
+# paper's numbers.
+
+# %% tags=["parameters"]
+results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
+
+# %%
+import pandas as pd
+
+from mia.benchmark.runs import paper_runs
+from mia.benchmark.settings import load_setting, paper_settings
+from mia.publishing.display import say, show_table
+from mia.publishing.results import by_setting
+from mia.training.recipe import Recipe
+
+runs = paper_runs(results)
+
+
+def size(run):
+    facts = run.manifest
+    return {
+        "Pool": f"{facts['pool']:,}",
+        "Shadows": facts["shadows"],
+        "Targets": facts["targets"],
+        "Measure": facts["fit"]["measure"],
+        "Members": f"{facts['fit']['train']:.3f}",
+        "Held out": f"{facts['fit']['held_out']:.3f}",
+    }
+
+
+show_table(
+    by_setting(runs, size),
+    "scales",
+    "What was run, and how well the median target fits its members and the other half of the pool.",
+)
+if missing := [name for name in paper_settings() if name not in runs]:
+    say(f"There is no run yet of {', '.join(missing)}.")
+
+# %% [markdown]
+# ## Architectures and recipes
+#
+# The paper's tables 2 and 3 were not available to us. What follows comes from descriptions of its
+# public release where those say anything, and is our own choice elsewhere. We fixed those choices
+# on training and held-out accuracy alone, before any attack was run. Every recipe uses a cosine
+# schedule and no augmentation, and tabular inputs are standardised over each model's members.
+
+# %%
+BODIES = {
+    "ridge": "None: a closed-form fit",
+    "mlp": "Layers of {widths} units, each with batch norm, ReLU and dropout {dropout}",
+    "cnn": "Three blocks of two 3×3 convolutions with {widths} channels, batch norm, max-pooling and dropout",
+    "resnet": "ResNet-20 with {widths} channels, and dropout {dropout} in each block",
+    "probe": "{backbone}, frozen",
+    "transformer": "{backbone}, fine-tuned",
+}
+
+
+def architecture(run):
+    recipe, head = Recipe.from_mapping(run.manifest["recipe"]), run.manifest["head"]
+    fields = {
+        **vars(recipe),
+        "widths": ", ".join(map(str, recipe.widths)),
+        "backbone": recipe.backbone.rpartition("/")[2],
+    }
+    return {
+        "Before the last layer": BODIES[recipe.model].format(**fields),
+        "Last layer": f"{head['features']} → {head['outputs']}",
+    }
+
+
+def training(run):
+    recipe = Recipe.from_mapping(run.manifest["recipe"])
+    if recipe.model == "ridge":
+        return {"Optimiser": f"λ = {recipe.alpha:g}*"}
+    titles = {
+        "optimizer": "Optimiser",
+        "learning_rate": "Rate",
+        "weight_decay": "Decay",
+        "batch_size": "Batch",
+        "epochs": "Epochs",
+        "label_smoothing": "Smoothing",
+    }
+    return {
+        title: f"{getattr(recipe, name)}{'*' * (name in run.manifest['ours'])}"
+        for name, title in titles.items()
+    }
+
+
+show_table(
+    by_setting(runs, architecture),
+    "table-2",
+    "**The paper's table 2.** Architectures, as they were run.",
+)
+show_table(
+    by_setting(runs, training),
+    "table-3",
+    "**The paper's table 3.** Recipes, as they were run. A star marks our own choice.",
+)
+
+# %% [markdown]
+# ## Departures and hardware
+
+# %%
+rows = {
+    run.title: {
+        "Departures from the paper": "; ".join(
+            d.rstrip(".") for d in run.manifest["departures"]
+        ).replace("_", " ")
+        or "None"
+    }
+    for run in runs.values()
+}
+show_table(
+    pd.DataFrame(rows).T.rename_axis("Setting"),
+    "departures",
+    "How each recorded run departs from the paper's, as its manifest states.",
+)
+hardware = sorted(
+    {f"{run.manifest['hardware']} ({run.manifest['device']})" for run in runs.values()}
+)
+mixed = [run.title for run in runs.values() if "bfloat16" in run.manifest["precision"]]
+unrun = [
+    name
+    for name, run in runs.items()
+    if load_setting(name).scale != "paper" and run.manifest["scale"] != "paper"
+]
+say(
+    f"The recorded runs were trained on: {', '.join(hardware)}. "
+    + f"Mixed precision was used for {' and for '.join(mixed)}. " * bool(mixed)
+    + f"The paper scale has not been run for {', '.join(f'`{name}`' for name in unrun)}."
+    * bool(unrun),
+    "hardware",
+)
