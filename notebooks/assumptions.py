@@ -36,7 +36,7 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # %% [markdown]
 # ## Influence is a squared signal-to-noise ratio
 #
-# :::{prf:proposition} (ours)
+# :::{prf:proposition} ours
 # :nonumber:
 #
 # To first order in $\bar h/k$, the member's and the non-member's residuals are Gaussians of equal

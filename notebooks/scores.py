@@ -42,7 +42,7 @@ features = generator.normal(size=(n, p)) @ root
 # %% [markdown]
 # ## Two estimates
 #
-# :::{prf:proposition} (equations 7 and 8)
+# :::{prf:proposition} equations 7 and 8
 # :nonumber:
 #
 # At a minimum, lowering record $i$'s weight raises its loss at the rate
@@ -155,7 +155,7 @@ checks.derived("B.6", "push-through", pushed, B)
 # %% [markdown]
 # ## Three losses
 #
-# :::{prf:corollary} (equations 9 and 10, and B.6)
+# :::{prf:corollary} equations 9 and 10, and B.6
 # :nonumber:
 #
 # For the squared loss $\|e\|^2$, with $h = x^\top(X^\top X)^{-1}x$ over all records,

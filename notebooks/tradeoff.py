@@ -141,7 +141,7 @@ show_figure(
 # The paper calls this test optimal, on the ground that the likelihood ratio falls as the loss
 # grows. That is so for a well-fitted record, but not for every record.
 #
-# :::{prf:proposition} (ours)
+# :::{prf:proposition} ours
 # :nonumber:
 #
 # With $V = k$, the likelihood ratio of member to non-member falls with the loss if and only if

@@ -80,7 +80,7 @@ def _typeset(page: Page, for_print: bool) -> Any:
         tags = set(cell.metadata.get("tags", ()))
         if cell.cell_type != "code":
             cells.append(cell)
-        elif not tags & {"parameters", "injected-parameters"}:
+        elif not tags & {"parameters", "injected-parameters", *["screen-only"] * for_print}:
             ours = [o for o in cell.outputs if "mia" in o.get("metadata", {})]
             cell.outputs = [output for output in cell.outputs if output not in ours]
             hidden = "remove-input" if for_print else "hide-input"

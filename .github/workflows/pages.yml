@@ -1,0 +1,27 @@
+name: Site
+on:
+  push:
+    branches: [main]
+permissions:
+  contents: read
+concurrency: pages
+jobs:
+  publish:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: read
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.11", cache: pip}
+      - run: make book
+      - uses: actions/upload-pages-artifact@v3
+        with: {path: _build/html}
+      - id: deploy
+        uses: actions/deploy-pages@v4

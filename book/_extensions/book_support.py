@@ -1,0 +1,35 @@
+"""What the book needs of Sphinx beyond its extensions."""
+
+from docutils import nodes
+from docutils.parsers.rst import Directive
+
+from mia.cli.parser import command_parser
+
+
+class CommandHelp(Directive):
+    """A command's own --help."""
+
+    required_arguments = 1
+
+    def run(self):
+        parser = command_parser(self.arguments[0])
+        formatter = parser.formatter_class
+        parser.formatter_class = lambda prog: formatter(prog, width=80)
+        return [nodes.literal_block(text := parser.format_help(), text, language="text")]
+
+
+def title_boxes_in_print(app, tree, _name):
+    """sphinx-proof leaves a box's title empty in LaTeX, so there it becomes a plain admonition."""
+    if app.builder.format != "latex":
+        return
+    for box in list(tree.findall(lambda node: type(node).__module__ == "sphinx_proof.nodes")):
+        title, *content = box.children
+        words = f"{box['realtype'].title()} {title.astext().strip()}"
+        heading = nodes.title(text=words)
+        box.replace_self(nodes.admonition("", heading, *(n for part in content for n in part)))
+
+
+def setup(app):
+    app.add_directive("command-help", CommandHelp)
+    app.connect("doctree-resolved", title_boxes_in_print)
+    return {"parallel_read_safe": True}

@@ -1,0 +1,35 @@
+# In a clone: conda env create -f environment.yml && conda activate mia && mia book
+name: mia
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - filelock
+  - ipykernel
+  - jinja2
+  - jupyter-book=1.0.4
+  - jupytext
+  - matplotlib-base
+  - nbconvert-core
+  - numpy>=2
+  - openpyxl
+  - pandas>=2.2
+  - papermill
+  - pillow
+  - pip
+  - platformdirs
+  - psutil
+  - pyarrow
+  - pytorch>=2.11
+  - scikit-learn>=1.6
+  - scipy
+  - seaborn-base
+  - sympy
+  - torchvision
+  - tqdm
+  - transformers
+  - pip:
+      - sphinx-mathjax-offline
+      - sphinx-proof
+      - --editable .[book,benchmark]

@@ -1,0 +1,306 @@
+# %% [markdown]
+# # Predicting the attack's success
+#
+# :::{note}
+# This chapter and the next two are ours. They are not in the paper, and its authors have not reviewed them.
+# :::
+#
+# The paper's scores only rank. Someone who must decide whether to release a model wants a number
+# with a meaning: *an attacker would guess this record's membership right 93 times in 100*. That is
+# the column `attack_accuracy`, and it too comes from one model.
+#
+# ## The attacker
+#
+# The number assumes the attacker of [the opening chapter](membership.ipynb), who knows the pool and
+# the recipe, but not which half of the pool was used. The record is as likely in as out. What hides
+# it is the randomness of the *other* records. An attacker who knew all of those would do better, and
+# one who does not know the pool would do worse.
+#
+# ## Derivation
+#
+# LiRA compares two laws of a signal $\phi$, so we estimate both. The notation is that of
+# [the chapter on scores](scores.ipynb), with $H_{ij} = \tilde X_i^\top H^{-1}\tilde X_j$. Let $a_i$ be the
+# gradient of $\phi$ with respect to the outputs, and $g_i$ that of the loss as trained. A tilde means
+# multiplying by $(I - W_iH_{ii})^{-1}$, which takes record $i$ out of the Hessian.
+#
+# **The shift.** The Newton step that removes record $i$ moves its own signal by
+#
+# $$
+# \delta_i = a_i^\top H_{ii}\,\tilde g_i .
+# $$
+#
+# **The spread.** Removing another record $j$ moves that signal by $a_i^\top H_{ij}\tilde g_j$. The others
+# come and go independently, so the squares of these moves add up:
+#
+# $$
+# s_{\text{in}}^2 = \sum_{j\ne i} \omega_j\,(a_i^\top H_{ij}\tilde g_j)^2, \qquad
+# s_{\text{out}}^2 = \sum_{j\ne i} \omega_j\,(\tilde a_i^\top H_{ij}\tilde g_j)^2 .
+# $$
+#
+# Each is a quadratic form in one matrix, $H^{-1}\big(\sum_j \omega_j \tilde X_j\tilde g_j\tilde g_j^\top\tilde X_j^\top\big)H^{-1}$,
+# so no sum over pairs is needed. At low leverage $\omega = 1/2$, the share of the pool left out. In general
+# we take $\omega_j = (1 - h_j)/(2 - h_j)$, with $1 - h_j$ the ratio of influence to Newton. In least
+# squares that turns the jackknife's variance, $\sigma^2h/(1-h)^2$, into the one that redrawing half of
+# the pool gives, $\sigma^2h/((1-h)(2-h))$.
+#
+# **The distance.** With $r = s_{\text{in}}/s_{\text{out}}$, we put
+#
+# $$
+# d_i = \frac{|\delta_i|}{s_{\text{out}}}\cdot\frac{2r}{1 + r} .
+# $$
+#
+# At high leverage $\delta_i$ carries this one model's noise, and the top records owe part of their
+# rank to it. The last factor takes that part out, and is 1 at low leverage.
+#
+# **The accuracy** is that of the best test between $\mathcal N(0, 1)$ and $\mathcal N(d, r^2)$: one half, plus
+# half their total variation distance. At $r = 1$ it is $\Phi(d/2)$. The same test gives
+# `true_positive_rate`.
+#
+# ### The ridge
+#
+# $H$ includes $\lambda I$, and the level of the prediction depends on it. If some penalty makes the fit
+# stationary, that one is right, and it is $\lambda = -\langle\nabla L, \theta\rangle/\|\theta\|^2$. We test for it by the
+# Newton decrement. Otherwise training was stopped early or was noisy, which acts like a penalty that
+# nobody wrote down. We then take a multiple of the $\lambda$ that maximises MacKay's evidence, the root of
+# $\lambda\|\theta\|^2 = \sum_k e_k/(e_k + \lambda)$ over the Hessian's eigenvalues, times the noise variance in regression.
+#
+# ### Learned features
+#
+# In a fully trained network the earlier layers remember the record too. Held-out records measure by
+# how much. The mean signal of members, less that of held-out records, is the true mean shift, and
+# its ratio to the mean of $|\delta_i|$ is the **gain** $\gamma$. We shrink it toward 1 where it could be
+# chance. On our development networks the signal's variance was about $2\gamma - 1$ times the
+# last layer's, so distances grow by $\gamma/\sqrt{2\gamma - 1}$ on average. Most of that growth is added
+# alike to every record. With no held-out records, up to four shadow models give $\gamma$ instead.
+#
+# The last two steps are empirical. Each has one constant, which we chose on the development settings.
+
+# %% tags=["parameters"]
+results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
+
+# %%
+from dataclasses import replace
+
+import pandas as pd
+
+from mia.benchmark.claims import contrast
+from mia.benchmark.ground_truth import RECORD_FPR
+from mia.benchmark.runs import paper_runs
+from mia.benchmark.summaries import mean_and_spread, recalls
+from mia.publishing.display import say, show_figure, show_table
+from mia.publishing.results import bands, by_setting, title_with_scale
+from mia.publishing.style import COLOURS, GREY, NAMES, panels, shared_legend
+
+HELD_OUT = ("cifar100-resnet20", "sst2-bert-tiny", "energy-mlp")
+runs = {
+    name: replace(
+        run, manifest={**run.manifest, "title": run.title + " (held out)" * (name in HELD_OUT)}
+    )
+    for name, run in paper_runs(results).items()
+    if "reliability" in run.tables
+}
+
+
+def is_network(run):
+    return run.manifest["recipe"].get("model") not in ("ridge", "probe")
+
+
+def errors(run, variant="audit", target=None):
+    table = bands(run, variant, target)
+    return table["predicted"] - table["measured"]
+
+
+def worst(run, variant="audit", target=None):
+    return max(errors(run, variant, target), key=abs)
+
+
+def tolerance(run):
+    return 0.05 if is_network(run) else 0.03
+
+
+# %% [markdown]
+# ## Is the number right?
+#
+# We sort each target's members into five bands of predicted risk, and compare the mean prediction in
+# each with LiRA's success rate. Three settings were **held out**: the method was frozen before any of
+# them was scored. For regression the attack watches the signed residual.
+#
+# LiRA with finitely many shadows is weaker than the ideal attacker whom we predict, and more so with
+# few shadows. That pushes the measured rates down.
+
+# %%
+figure, grid = panels(len(runs), height=2.3)
+for axes, run in zip(grid, runs.values(), strict=True):
+    table = bands(run)
+    span = [0.49, min(1, table[["predicted", "measured"]].max().max() + 0.06)]
+    axes.fill_between(
+        span,
+        [v - tolerance(run) for v in span],
+        [v + tolerance(run) for v in span],
+        color=GREY,
+        alpha=0.15,
+        lw=0,
+        label="Our aim",
+    )
+    axes.plot(span, span, "--", color=GREY, lw=1)
+    if is_network(run):
+        alone = bands(run, "last_layer")
+        axes.plot(
+            alone["predicted"],
+            alone["measured"],
+            "o:",
+            color=GREY,
+            mfc="white",
+            ms=4,
+            label="Last layer alone",
+        )
+    axes.plot(
+        table["predicted"],
+        table["measured"],
+        "o-",
+        color=COLOURS["attack_accuracy"],
+        ms=4,
+        label="As audited",
+    )
+    axes.set(xlabel="Predicted accuracy", ylabel="LiRA's success")
+    title_with_scale(axes, run)
+shared_legend(figure)
+show_figure(
+    figure,
+    "reliability",
+    "Reliability diagrams, with one point for each band. On the dashed line the prediction is right, "
+    "and above it too low. Networks are audited with the other half of the pool as held-out records.",
+    "A panel for each setting, with measured against predicted success for five bands of records.",
+)
+
+
+def row(run):
+    met = abs(worst(run)) <= tolerance(run)
+    return {
+        **errors(run).map("{:+.3f}".format),
+        "Aim": f"{tolerance(run)}, {'met' if met else 'missed'}",
+    }
+
+
+show_table(
+    by_setting(runs, row),
+    "band-errors",
+    "Predicted less measured success in each band of predicted risk, averaged over targets.",
+)
+met = [run for run in runs.values() if abs(worst(run)) <= tolerance(run)]
+largest = max(runs.values(), key=lambda run: abs(worst(run)))
+say(
+    f"Predicted attack accuracy is within our aim in every band of risk (0.03 for linear models and probes, "
+    f"0.05 for networks) in {len(met)} of {len(runs)} settings. The largest error of any band is "
+    f"{worst(largest):+.2f}, on {largest.title}.",
+    "accuracy-headline",
+)
+
+
+def corrections(run):
+    cells = {
+        title: f"{worst(run, variant):+.3f}"
+        for variant, title in (
+            ("last_layer", "Last layer alone"),
+            ("audit", "With held-out records"),
+            ("shadows", "With other models"),
+        )
+    }
+    return {"Gain": f"{bands(run)['gain'].mean():.1f}", **cells}
+
+
+networks = {name: run for name, run in runs.items() if is_network(run)}
+show_table(
+    by_setting(networks, corrections),
+    "corrections",
+    "The worst band's error for the networks. The last column takes the gain from up to four other targets, which the ground truth never uses.",
+)
+
+
+def rules(run):
+    titles = {
+        "damping": "Paper's damping",
+        "stationary": "Stationary",
+        "evidence": "Evidence",
+        "audit": "Our rule",
+    }
+    ridges = {
+        **run.manifest["ridge"],
+        "audit": run.manifest["ridge"].get("smoothed_auto", run.manifest["ridge"]["auto"]),
+    }
+    return {
+        title: f"{worst(run, rule, 0):+.3f} (λ {ridges[rule]:.2g})"
+        for rule, title in titles.items()
+    }
+
+
+show_table(
+    by_setting(runs, rules),
+    "ridges",
+    "The worst band's error on the first target, under each rule for the ridge.",
+)
+
+
+def power(run):
+    return {
+        band: f"{row.predicted_tpr:.2f} / {row.measured_tpr:.2f}"
+        for band, row in bands(run).iterrows()
+    }
+
+
+show_table(
+    by_setting(runs, power),
+    "power",
+    f"The true-positive rate, predicted / measured, at a false-positive rate of {RECORD_FPR:g}. Lower rates "
+    "would need more shadows to measure for each record, and rest more on the Gaussian tails.",
+)
+
+# %% [markdown]
+# ## Does it rank better?
+#
+# The strongest rival that needs no shadows is **LT-IQR**: the interquartile range of a record's loss
+# over the epochs of training. It needs those losses to have been kept, so it cannot audit a finished
+# model, nor one fitted in closed form. We compare on our measure and on its own.
+
+# %%
+RIVALS = ["loss", "influence", "newton", "lt_iqr", "attack_accuracy"]
+
+
+def ranking(run):
+    table = recalls(run)
+    better = table[["influence", "newton"]].mean().idxmax()
+    gain, error = contrast(run, "lira", "attack_accuracy", better)
+    return {
+        **{NAMES[s]: f"{table[s].mean():.2f}" for s in RIVALS if s in table},
+        "Ours less the paper's better": f"{gain:+.3f} ± {error:.3f}",
+    }
+
+
+order = ["Setting", "Scale", *(NAMES[score] for score in RIVALS)]
+show_table(
+    by_setting(runs, ranking).reindex(columns=[*order, "Ours less the paper's better"]),
+    "ranking",
+    "Recall of LiRA's top 1% within each score's top 5%, and our gain with its standard error.",
+)
+means = pd.DataFrame({name: recalls(run).mean() for name, run in runs.items()}).T
+rival = means[["influence", "newton"]].max(axis=1)
+say(
+    f"Attack accuracy ranks at least as well as the better of influence and Newton in "
+    f"{(means['attack_accuracy'] >= rival).sum()} of {len(runs)} settings, where we aimed at six. Its mean recall is "
+    f"{means['attack_accuracy'].mean():.3f}, against {rival.mean():.3f}."
+)
+
+
+def precision(run):
+    table = run.tables["precision"].pivot(index="target", columns="score", values="precision")
+    return {NAMES[s]: mean_and_spread(table[s]) for s in [*RIVALS, "chance"] if s in table}
+
+
+show_table(
+    by_setting(runs, precision).reindex(columns=[*order, "Chance"]),
+    "precision",
+    "LT-IQR's own measure: the share of a score's top 1% that LiRA flags in that target, at a false-positive rate of 0.1%.",
+)
+
+# %% [markdown]
+# What it costs is in [the chapter on speed](speed.ipynb).

@@ -1,0 +1,161 @@
+# %% [markdown]
+# # Canaries and onions
+#
+# The paper names two uses for its scores and leaves them there. We try each as a small experiment,
+# which runs when the book is built. Records are always chosen with target models, and attacked with
+# shadow models that had no part in the choice.
+
+# %% tags=["parameters"]
+setting: str = "digits"  # a built-in setting or a .toml file
+shadows: int = 128  # shadow models for each pool
+targets: int = 8  # target models for each pool
+canaries: int = 20  # records to watch
+removed: float = 0.05  # the share of the pool to take out
+seed: int = 0  # decides every split and every random choice
+
+# %%
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mia._devices import resolve_device
+from mia.attacks import spearman, tpr_at_fpr
+from mia.benchmark.ground_truth import Shadows
+from mia.benchmark.pools import load_pool
+from mia.benchmark.prediction import predict
+from mia.benchmark.summaries import mean_and_spread
+from mia.benchmark.targets import open_target
+from mia.publishing.display import escaped, say, show_figure, show_table
+from mia.publishing.style import BLACK, BLUE, GREEN, GREY, panels
+from mia.training.ensemble import Ensemble
+from mia.training.store import default_store
+
+chosen, pool = load_pool(setting, "cpu", shadows=shadows, targets=targets)
+if not (1 <= canaries <= len(pool) // 2 and 1 <= removed * len(pool) <= len(pool) / 2):
+    raise ValueError(
+        "canaries, and the share removed, must come to at least one record and at most half of the pool."
+    )
+attack = "lira" if pool.class_names else "lira-signed"
+generator, device = np.random.default_rng(seed), resolve_device()
+label = f"{escaped(chosen.title)}: pool {len(pool):,}, {shadows} shadows, {targets} targets"
+
+
+def study(records):
+    """Train on part of the pool. Returns its shadows, and records × targets of predicted accuracy."""
+    part = replace(pool, inputs=pool.inputs[records], targets=pool.targets[records])
+    ensemble, predicted = Ensemble(part, chosen.recipe, default_store(), seed), {}
+    for number, trained in enumerate(ensemble.models("target", targets)):
+        target = open_target(ensemble, number, trained, device)
+        predicted[number] = pd.Series(
+            predict(ensemble, target, device).columns()["attack_accuracy"], records[target.records]
+        )
+    return Shadows(ensemble, "shadow", 0, shadows), pd.DataFrame(predicted).reindex(records)
+
+
+everyone = np.arange(len(pool))
+whole, predicted = study(everyone)
+before = pd.Series(whole.outcome(attack)["asr"])
+
+# %% [markdown]
+# ## Choosing canaries
+#
+# A privacy audit plants a few **canaries**, records whose membership it decides by coin toss, and
+# counts how often an attack finds them. The more it finds, the more leakage it has proved. Canaries
+# that the model hides well prove nothing. So we let one model's scores choose them.
+
+# %%
+ratios, _ = whole.scores(attack)
+rates, curves, rows = np.geomspace(1e-3, 1, 40), {}, {}
+for name in ("By score", "At random"):
+    picks = [
+        (
+            column.nlargest(canaries)
+            if name == "By score"
+            else column.dropna().sample(canaries, random_state=generator)
+        ).index
+        for _, column in predicted.items()
+    ]
+    guesses = [(ratios[:, pick], whole.members[:, pick]) for pick in picks]
+    curves[name] = np.mean([tpr_at_fpr(*each, rates) for each in guesses], axis=0)
+    rows[name] = {
+        "Success rate": mean_and_spread(pd.Series([before[pick].mean() for pick in picks])),
+        "True positives at 1% false positives": mean_and_spread(
+            pd.Series([float(tpr_at_fpr(*each, 0.01)) for each in guesses])
+        ),
+    }
+show_table(
+    pd.DataFrame(rows).T.rename_axis("Canaries"),
+    "canaries",
+    f"LiRA on {canaries} canaries, ± one standard deviation over the model that chose them. {label}.",
+)
+figure, (axes,) = panels(height=2.7)
+for (name, curve), colour in zip(curves.items(), (GREEN, BLUE), strict=True):
+    axes.loglog(rates, curve, color=colour, label=name)
+axes.plot(rates, rates, "--", color=GREY, lw=1, label="Chance")
+axes.set(xlabel="False-positive rate", ylabel="True-positive rate")
+axes.legend()
+show_figure(
+    figure,
+    "canary-curves",
+    f"The attack on each kind of canary. The higher the curve on the left, the stronger the audit. {label}.",
+    "Two ROC curves on log-log axes, for canaries chosen by score and at random.",
+)
+
+# %% [markdown]
+# ## The onion effect
+#
+# It is tempting to remove the most exposed records and call the rest safe. But a record is often
+# safe only because a few others resemble it, and removing those peels the onion (Carlini et al.,
+# 2022). We remove the top records by predicted accuracy, train everything again, and attack those
+# that remain. As a control we remove as many at random.
+
+# %%
+count = round(removed * len(pool))
+risk = predicted.mean(axis=1).fillna(0.5)  # the few records in no target's half stay
+peeled, repredicted = study(kept := np.setdiff1d(everyone, risk.nlargest(count).index))
+after = pd.Series(peeled.outcome(attack)["asr"], kept)
+others = np.sort(generator.permutation(everyone)[count:])
+control = pd.Series(study(others)[0].outcome(attack)["asr"], others)
+
+depth = risk[kept].rank(ascending=False, method="first") / count
+layers = pd.cut(
+    depth, [0, 1, 2, 4, 8, np.inf], labels=["Next", "2nd", "3rd and 4th", "5th to 8th", "Deeper"]
+)
+figure, (left, right) = panels(2)
+for shift, (name, rates_after, colour) in zip(
+    (-0.08, 0.08), (("Top removed", after, GREEN), ("Random removed", control, BLUE)), strict=True
+):
+    change = (rates_after - before).reindex(kept).groupby(layers, observed=False)
+    left.errorbar(
+        np.arange(5) + shift,
+        change.mean(),
+        2 * change.sem(),
+        fmt="o",
+        color=colour,
+        ms=4,
+        label=name,
+    )
+left.axhline(0, color=BLACK, lw=0.6)
+left.set_xticks(range(5), layers.cat.categories, fontsize=7)
+left.set(xlabel="Layer of the onion", ylabel="Change in success rate")
+left.legend()
+rises = pd.DataFrame(
+    {"predicted": repredicted.mean(axis=1) - predicted.mean(axis=1), "measured": after - before}
+).dropna()
+right.scatter(rises["predicted"], rises["measured"], 5, GREY, lw=0, rasterized=True)
+right.set(xlabel="Change that a new audit predicts", ylabel="Change in success rate")
+show_figure(
+    figure,
+    "onion",
+    "Left: who becomes exposed. A layer is as many records as were removed, in order of predicted risk, "
+    f"and bars are two standard errors. Right: each remaining record, after removing the top. {label}.",
+    "Changes in success rate by layer with error bars, and a scatter plot of measured against predicted change.",
+)
+top = max(1, len(kept) // 100)
+say(
+    f"Before, the {top} most exposed records had a mean success rate of {before.nlargest(top).mean():.2f}. Had nothing "
+    f"else changed, removing {count} records would have left the worst {top} at {before[kept].nlargest(top).mean():.2f}. "
+    f"After training again they are at {after.nlargest(top).mean():.2f}. The change that a new audit predicts has a rank "
+    f"correlation of {spearman(rises['measured'], rises['predicted']):.2f} with the measured one, which is itself noisy."
+)
