@@ -15,10 +15,11 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 import pandas as pd
 
 from mia.benchmark import load_run
+from mia.benchmark.runs import paper_runs
 from mia.benchmark.speed import measure_speed
 from mia.publishing.display import say, show_figure, show_table
-from mia.publishing.results import duration, rounded
-from mia.publishing.style import BLACK, GREY, ORANGE, RED, panels, shared_legend
+from mia.publishing.results import by_setting, duration, rounded
+from mia.publishing.style import BLACK, GREY, NAMES, ORANGE, RED, panels, shared_legend
 
 run = measure_speed(device, shrink) if measure else load_run("speed", results=results)
 if measure:
@@ -124,6 +125,17 @@ show_table(
     table,
     "scaling",
     f"Working memory is the peak beyond the inputs, the result and the imported libraries. On {machine}.",
+)
+
+# %%
+runs = {"digits": load_run("digits", results=results), **paper_runs(results)}
+runs = {name: each for name, each in runs.items() if "kronecker" in each.tables}
+show_table(
+    by_setting(
+        runs, lambda each: each.tables["kronecker"].iloc[0].rename(NAMES).map("{:.2f}".format)
+    ),
+    "kronecker",
+    "What the approximation costs on real models: the share of the exact score's top 1% that is in the approximate score's top 5%, for the first target.",
 )
 
 # %% [markdown]

@@ -20,7 +20,7 @@ from mia.benchmark.plain import plain_seconds
 from mia.benchmark.pools import load_pool
 from mia.benchmark.runs import Run, provenance
 from mia.benchmark.settings import Setting
-from mia.benchmark.targets import OpenTarget, open_target, score_target
+from mia.benchmark.targets import OpenTarget, kronecker_agreement, open_target, score_target
 from mia.scores.engine import check_ridge
 from mia.training.ensemble import Ensemble
 from mia.training.store import Trained, default_store
@@ -125,6 +125,9 @@ def run_benchmark(
     if influence:
         tables["influence"] = pd.concat(influence, ignore_index=True)
         seconds["full_influence_per_record"] = float(tables["influence"].pop("seconds").mean())
+    if ensemble.data.classes > 2:
+        opened = open_target(ensemble, 0, trained[0], here)
+        tables["kronecker"] = pd.DataFrame([kronecker_agreement(ensemble, opened, here)])
     overrides = {**asked, "ridge": ridge}
     manifest = {
         **_description(chosen, ensemble, trained, shadow_models),

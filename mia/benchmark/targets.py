@@ -1,6 +1,6 @@
 """Scoring target models, by the same code that audits a user's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from mia._devices import device_seconds
+from mia.attacks import top_k_recall
 from mia.auditing import torch_models
 from mia.auditing.batches import Batches
 from mia.auditing.layer import LastLayer
@@ -74,3 +75,19 @@ def score_target(
     if (losses := target.trained.epoch_losses) is not None:
         table["lt_iqr"] = np.subtract(*np.quantile(losses, [0.75, 0.25], axis=0))
     return table.set_axis(pd.Index(target.records, name="record")), facts
+
+
+def kronecker_agreement(
+    ensemble: Ensemble, target: OpenTarget, device: torch.device
+) -> dict[str, float]:
+    """The share of each exact score's top 1% that is in its Kronecker approximation's top 5%."""
+    names, labels = (
+        ["influence", "newton", "attack_accuracy"],
+        ensemble.data.targets[target.records],
+    )
+    options = Options(label_smoothing=ensemble.recipe.label_smoothing, device=device)
+    exact, approximate = (
+        score_layer(target.layer, labels, replace(options, method=method), names)[0]
+        for method in ("exact", "kronecker")
+    )
+    return {name: top_k_recall(exact[name], approximate[name]) for name in names}

@@ -1,0 +1,146 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import scale
+
+import mia
+from mia._files import digest
+from mia.benchmark import evaluate_score, load_run, run_benchmark
+from mia.benchmark.claims import CLAIMS, FAILS, HOLDS, UNSURE, Claim, Finding, judge
+from mia.benchmark.comparison import contrast
+from mia.benchmark.full_influence import full_influence
+from mia.benchmark.ground_truth import RECORD_FPR, _power
+from mia.benchmark.runs import differences, paper_runs, recorded_folder
+from mia.benchmark.settings import load_setting, paper_settings
+from mia.benchmark.summaries import recalls
+from mia.cli import main
+from mia.training.datasets import load_dataset, take_pool
+
+SMALL = ["--shadows", "24", "--targets", "2", "--attack", "lira"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    attacks, store = ["lira", "lira-signed", "rmia"], tmp_path_factory.mktemp("store")
+    return run_benchmark("diabetes", targets=4, attacks=attacks, store=store)
+
+
+def test_scores_are_those_of_auditing_the_same_model(run):
+    data, scores = load_dataset("diabetes"), run.tables["scores"]
+    x, y = scale(data.inputs[scores["record"]]), data.targets[scores["record"]]
+    wanted = mia.audit(Ridge(1).fit(x, y), x, y).table
+    np.testing.assert_allclose(scores["newton"], wanted["newton"], rtol=2e-3, atol=1e-3)
+    assert recalls(run, "lira-signed")["newton"].mean() > 0.4
+
+
+def test_a_saved_run_opens_whole_and_a_changed_one_is_told_apart(run, tmp_path):
+    folder = run.save(tmp_path)
+    loaded = load_run("diabetes", results=tmp_path)
+    assert loaded.manifest == {**run.manifest, "format": 1}
+    assert loaded.tables.keys() == run.tables.keys() and not differences(run, loaded, 1e-4)
+    loaded.tables["asr"]["rmia"] += 0.02
+    assert "rmia" in differences(run, loaded, 0.01)[0]
+    (folder / "manifest.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(ValueError, match="format 99"):
+        load_run("diabetes", results=tmp_path)
+
+
+def test_an_own_score_needs_no_shadows_and_the_same_data(run, tmp_path):
+    table = evaluate_score(lambda t: (t.outputs[:, 0] - t.targets) ** 2, run, store=tmp_path)
+    recorded = run.tables["recall"].query("score == 'loss'")
+    np.testing.assert_allclose(table["recall"], recorded["recall"])
+    assert not list(tmp_path.rglob("*shadow*"))
+    with pytest.raises(ValueError, match="fingerprint"):
+        evaluate_score(len, replace(run, manifest={**run.manifest, "fingerprint": "other"}))
+
+
+def test_a_trial_never_touches_the_recorded_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    before = digest(recorded_folder())
+    assert main(["benchmark", "digits", *SMALL, "--recipe", "epochs", "2"]) == 0
+    assert load_run("digits", results="runs").short_scale == "custom"
+    assert main(["benchmark", "digits", *SMALL, "--out", str(recorded_folder())]) == 1
+    assert main(["benchmark", "digits", *SMALL, "--recipe", "epoch", "2"]) == 1
+    assert "epochs" in capsys.readouterr().err and digest(recorded_folder()) == before
+
+
+def test_a_toml_setting_on_a_readers_table(tmp_path):
+    rng = np.random.default_rng(0)
+    pd.DataFrame(rng.normal(size=(60, 3)), columns=list("abc")).to_csv(tmp_path / "t.csv")
+    toml = "[mine]\ndata = 't.csv'\ntarget = 'c'\nrecipe = { model = 'ridge' }\n"
+    (path := tmp_path / "mine.toml").write_text(toml)
+    assert main(["benchmark", str(path), *SMALL, "--out", str(tmp_path)]) == 0
+    assert load_run("mine", results=tmp_path).manifest["head"] == {"features": 2, "outputs": 1}
+
+
+def test_every_setting_has_both_scales_and_the_records_are_small():
+    assert len(paper_settings()) == 8
+    assert {load_setting(name, "paper").shadows for name in paper_settings()} == {200}
+    assert sum(path.stat().st_size for path in recorded_folder().rglob("*")) < 15e6
+
+
+@pytest.mark.data
+@pytest.mark.parametrize("name", ["california-mlp", "energy-mlp", "sst2-bert-tiny"])
+def test_recorded_runs_are_of_the_data_and_recipe_that_the_settings_name(name):
+    facts, setting = load_run(name).manifest, load_setting(name)
+    assert facts["recipe"] == setting.recipe.as_mapping()
+    assert facts["fingerprint"] == take_pool(load_dataset(setting.data), setting.pool).fingerprint
+
+
+def test_full_influence_matches_a_dense_solve_and_reports_a_failure():
+    net = torch.nn.Sequential(
+        torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2)
+    ).double()
+    x, y, rows = torch.randn(20, 3).double(), torch.randint(2, (20,)), np.arange(20)
+    flat = torch.nn.utils.parameters_to_vector(net.parameters()).detach()
+
+    def losses(flat):
+        first, bias, second, offset = flat.split([12, 4, 8, 2])
+        logits = (x @ first.view(4, 3).T + bias).tanh() @ second.view(2, 4).T + offset
+        return torch.nn.functional.cross_entropy(logits, y, reduction="none")
+
+    hessian = torch.autograd.functional.hessian(lambda v: losses(v).mean(), flat) + torch.eye(26)
+    gradients = torch.autograd.functional.jacobian(losses, flat)
+    result = full_influence(net, x, y, rows, rows, damping=1, tolerance=1e-8)
+    np.testing.assert_allclose(result.values, (gradients @ hessian.inverse() * gradients).sum(1))
+    assert result.converged.all()
+    assert not full_influence(net, x, y, rows, rows, damping=1, most_iterations=1).converged.all()
+
+
+def test_per_record_power_is_the_false_positive_rate_without_a_leak():
+    rng = np.random.default_rng(0)
+    members = rng.random((40, 20_000)) < 0.5
+    assert _power(rng.normal(size=members.shape), members).mean() == pytest.approx(
+        RECORD_FPR, abs=0.005
+    )
+
+
+def test_a_contrasts_error_covers_its_spread_over_whole_experiments():
+    def experiment(seed):
+        rng = np.random.default_rng(seed)
+        truth, first, second = rng.normal(size=(3, 4000))
+        table = pd.DataFrame({"a": truth + first, "b": truth + 2 * second})
+        return contrast(
+            truth, [table.sample(frac=0.5, random_state=rng) for _ in range(8)], "a", "b"
+        )
+
+    gains, errors = np.array([experiment(seed) for seed in range(60)]).T
+    assert 0.8 < errors.mean() / gains.std() < 1.4
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"), [((3, 4), HOLDS), ((3, 1), UNSURE), ((3, -3), FAILS), ((3,), UNSURE)]
+)
+def test_a_verdict_follows_its_findings(values, verdict):
+    claim = Claim("", "", lambda name, value: [Finding(name, "", value, 1)])
+    assert judge(claim, dict(zip("ab", values, strict=False)), ["a", "b"])[0] == verdict
+
+
+def test_every_claim_has_findings_in_the_recorded_runs():
+    runs = paper_runs()
+    assert all(judge(claim, runs, paper_settings())[1] for claim in CLAIMS)

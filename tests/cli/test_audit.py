@@ -1,0 +1,113 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+
+import mia
+from mia.cli import main
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame({
+    "id": [f"{i:03}" for i in range(40)],
+    "weight": RNG.normal(70, 9, 40).round(2),
+    "town": RNG.choice(["Zürich", "Orléans"], 40),
+    "seen": pd.date_range("2020-01-05", periods=40, freq="9D"),
+    "dose": RNG.normal(5, 1, 40).round(2),
+})  # fmt: skip
+CLEAN = TABLE.to_csv(index=False)
+
+
+@pytest.fixture
+def audited(tmp_path):
+    def run(name, content, *options):
+        path = tmp_path / name
+        content(path) if callable(content) else path.write_bytes(content)
+        status = main(["audit", str(path), *options, "--out", str(tmp_path / "out.json")])
+        return None if status else mia.Audit.load(tmp_path / "out.json")
+
+    return run
+
+
+SAVED_AS = {
+    "european.csv": TABLE.to_csv(
+        index=False, sep=";", decimal=",", date_format="%d.%m.%Y"
+    ).encode(),
+    "marked.csv": CLEAN.encode("utf-8-sig"),
+    "windows.csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "unicode.tsv": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
+    "titled.csv": f"Trial 7,,,,\n\n{CLEAN}\n,,,,\n".replace("\n005", "\n\n005").encode(),
+    "capitals.CSV": CLEAN.upper().encode(),
+    "book.xlsx": lambda path: TABLE.to_excel(path, index=False, startrow=2),
+    "table.parquet": TABLE.to_parquet,
+}
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_a_table_as_people_save_it_gives_the_clean_result(audited, name):
+    clean = audited("clean.csv", CLEAN.encode(), "--target", "dose").table
+    table = audited(name, SAVED_AS[name], "--target", "dose").table
+    assert table.index.tolist() == TABLE["id"].tolist()
+    np.testing.assert_allclose(table["newton"], clean["newton"])
+
+
+def test_a_table_gets_the_model_that_the_report_says(audited):
+    audit = audited(
+        "t.csv", TABLE[["weight", "dose"]].to_csv(index=False).encode(), "--target", "dose"
+    )
+    inputs = ((TABLE["weight"] - TABLE["weight"].mean()) / TABLE["weight"].std(ddof=0)).to_frame()
+    wanted = mia.audit(Ridge(1).fit(inputs, TABLE["dose"]), inputs, TABLE["dose"])
+    np.testing.assert_allclose(audit.table["newton"], wanted.table["newton"])
+    assert "linear regression with ridge 1 was fitted" in " ".join(audit.info["notes"])
+
+
+def test_missing_values_are_counted(audited):
+    table = TABLE.copy()
+    table.loc[[1, 2], "weight"], table.loc[7, "dose"] = np.nan, np.nan
+    audit = audited("t.csv", table.to_csv(index=False).encode(), "--target", "dose", "--by", "town")
+    notes = " ".join(audit.info["notes"])
+    assert len(audit.table) == 39 and "2 in 'weight'" in notes and "(lines 9)" in notes
+
+
+def test_arrays_give_what_score_gives(audited):
+    arrays = {"features": RNG.normal(size=(40, 3)), "targets": RNG.integers(4, size=40)}
+    arrays["outputs"] = arrays["features"] @ RNG.normal(size=(3, 4))
+    wanted = mia.score(**arrays)
+    table = audited("a.npz", lambda path: np.savez(path, **arrays)).table
+    np.testing.assert_allclose(table[wanted.columns], wanted)
+
+
+def arrays(**changes):
+    return lambda path: np.savez(
+        path, **{"features": [[1.0]], "outputs": [1], "targets": [1]} | changes
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("t.csv", b"", "empty"),
+        ("t.csv", CLEAN.replace("dose", "dosage").encode(), "dosage"),
+        ("t.csv", CLEAN.replace("\n005,", "\n005,x").encode(), "weight"),
+        ("t.csv", CLEAN.replace("\n005,", "\n005,1,").encode(), "Line 7"),
+        ("t.csv", b"a;dose\n1,234;1\n2,345;2\n3.456;3\n", "decimal"),
+        ("t.xlsx", b"not a workbook", "t.xlsx"),
+        ("t.pdf", b"", ".csv"),
+        ("a.npz", b"cut", "not a whole .npz"),
+        ("a.npz", arrays(targets=np.array([{}])), "never loaded"),
+        ("a.npz", arrays(features=np.zeros((1, 20_000))), "16,384"),
+    ],
+)
+def test_bad_input_is_one_line_that_names_the_cause(audited, capsys, name, content, cause):
+    assert audited(name, content, *["--target", "dose"] * name.startswith("t")) is None
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("mia: error:") and cause in line
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "mia", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "audit" in done.stdout and "mia.cli" in done.stderr
+    assert not any(name in done.stderr for name in ("numpy", "torch", "pandas"))

@@ -1,0 +1,120 @@
+"""Each data set's download, from a loopback server with archives laid out as the publisher's."""
+
+import hashlib
+import io
+import tarfile
+import threading
+import zipfile
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mia.training.datasets import SOURCES, load_dataset, take_pool
+from mia.training.download import DataUnavailableError
+
+PIXELS = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
+
+
+def written(write):
+    write(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def tar(files):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        for name, content in files.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def zipped(name, content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def archive(name):
+    """The bytes of five records, whose targets are 0 to 4, or their parity."""
+    planes = [image.transpose(2, 0, 1).tobytes() for image in PIXELS]
+    if name == "california":
+        rows = "".join(f"-122,37,41,880,129,322,126,8.3,{i * 1e5}\n" for i in range(5))
+        return tar({"CaliforniaHousing/cal_housing.data": rows.encode()})
+    if name == "energy":
+        sheet = pd.DataFrame({c: range(5) for c in [*(f"X{i}" for i in range(1, 9)), "Y1", "Y2"]})
+        return zipped("ENB2012_data.xlsx", written(lambda file: sheet.to_excel(file, index=False)))
+    if name == "sst2":
+        rows = "".join(f'"quoted {i} \t{i % 2}\n' for i in range(5))
+        return zipped("SST-2/train.tsv", "sentence\tlabel\n" + rows)
+    if name == "cifar10":
+        files = {f"data_batch_{i + 1}.bin": bytes([i]) + planes[i] for i in range(5)}
+        files["batches.meta.txt"] = b"a\nb\nc\nd\ne\n\n"
+        return tar({f"cifar-10-batches-bin/{key}": value for key, value in files.items()})
+    if name == "cifar100":
+        files = {"train.bin": b"".join(bytes([19, i]) + planes[i] for i in range(5))}
+        files["fine_label_names.txt"] = b"a\nb\nc\nd\ne\n"
+        return tar({f"cifar-100-binary/{key}": value for key, value in files.items()})
+    return written(lambda file: np.savez(file, train_images=PIXELS, train_labels=np.c_[:5]))
+
+
+@pytest.fixture(params=SOURCES)
+def served(request, monkeypatch):
+    name, content = request.param, archive(request.param)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            self.wfile.write(server.alter(content))
+
+        def log_message(self, *_):
+            pass
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.name, server.alter = name, bytes
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    url, checksum = f"http://127.0.0.1:{server.server_port}/", hashlib.md5(content).hexdigest()
+    monkeypatch.setitem(SOURCES, name, replace(SOURCES[name], url=url, checksum=f"md5:{checksum}"))
+    monkeypatch.delenv("MIA_DATA", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_download_is_decoded_and_then_served_from_the_cache(served):
+    data = load_dataset(served.name)
+    if data.inputs.ndim == 4:
+        np.testing.assert_array_equal(data.inputs, PIXELS[data.targets])
+    assert len(data) == (4 if served.name == "california" else 5)
+    assert set(data.targets) <= set(range(5)) and len(set(data.targets)) > 1
+    served.alter = lambda content: b""
+    assert load_dataset(served.name).fingerprint == data.fingerprint
+
+
+@pytest.mark.parametrize("fault", ["checksum", "transfer was cut", "refused"])
+def test_a_failed_download_says_why_and_leaves_nothing(served, fault, tmp_path):
+    served.alter = lambda content: content[::-1] if fault == "checksum" else content[:50]
+    if fault == "refused":
+        served.shutdown()
+        served.server_close()
+    with pytest.raises(DataUnavailableError, match=f"{fault}.*Save http.* as .*MIA_DATA"):
+        load_dataset(served.name)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_mia_data_without_the_file_says_which_to_put_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("MIA_DATA", str(tmp_path))
+    with pytest.raises(DataUnavailableError, match="no cal_housing.tgz"):
+        load_dataset("california")
+
+
+@pytest.mark.data
+def test_a_reduced_pool_is_the_first_records_by_digest():
+    pool = take_pool(load_dataset("cifar10"), 100)
+    assert hashlib.sha256(pool.inputs[0].tobytes()).hexdigest().startswith("000088406fe53572")
+    assert pool.targets[:5].tolist() == [9, 5, 6, 5, 7]

@@ -1,0 +1,157 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from mia._devices import resolve_device
+from mia.training.datasets import Dataset
+from mia.training.encoding import Encoded, encode, pretrained
+from mia.training.ensemble import train_group
+from mia.training.linear import fit_probes, fit_ridges, probe_batches
+from mia.training.networks import Standardize, _MapDropout, build, restore
+from mia.training.recipe import ModelId, Recipe
+from mia.training.single import fit_single, predict
+from mia.training.stacked import fit_mlps
+
+COMMON = {"epochs": 2, "batch_size": 8, "learning_rate": 0.01, "precision": "float32"}
+RECIPES = {
+    "ridge": Recipe("ridge", alpha=2.0),
+    "probe": Recipe("probe", backbone="cached", label_smoothing=0.1, **COMMON),
+    "mlp": Recipe("mlp", widths=(6, 5), dropout=0.2, **COMMON),
+    "cnn": Recipe("cnn", widths=(2, 3, 4), dropout=0.5, **COMMON),
+    "resnet": Recipe("resnet", widths=(2, 3, 4), dropout=0.3, optimizer="sgd", **COMMON),
+}
+TARGETS = [ModelId(0, "target", number) for number in range(3)]
+each_model = pytest.mark.parametrize("name", RECIPES)
+
+
+def pool(name):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(2, 3, (32, 4)).astype(np.float32)
+    if name in ("cnn", "resnet"):
+        inputs = rng.integers(256, size=(32, 8, 8, 3), dtype=np.uint8)
+    if name == "ridge":
+        return Encoded(inputs, rng.normal(size=32), 0)
+    return Encoded(inputs, rng.integers(3, size=32), 3)
+
+
+@each_model
+def test_a_non_member_has_no_effect_and_a_member_has(name):
+    data, members = pool(name), TARGETS[0].members(32)
+
+    def outputs(changed):
+        inputs, targets = data.inputs.copy(), data.targets.copy()
+        inputs[changed], targets[changed] = 9, 1
+        altered = replace(data, inputs=inputs, targets=targets)
+        return train_group(RECIPES[name], altered, TARGETS, "cpu")[0].outputs[members][1:]
+
+    np.testing.assert_allclose(outputs(~members), outputs([]), atol=1e-6)
+    assert np.abs(outputs(members.argmax()) - outputs([])).max() > 1e-4
+
+
+@each_model
+def test_a_model_is_the_same_alone_and_restores_from_its_weights(name):
+    data, recipe = pool(name), RECIPES[name]
+    together = train_group(recipe, data, TARGETS, "cpu")[1]
+    (alone,) = train_group(recipe, data, TARGETS[1:2], "cpu")
+    np.testing.assert_allclose(together.outputs, alone.outputs, atol=1e-4)
+    again = predict(restore(recipe, data, together.weights), torch.tensor(data.inputs))
+    np.testing.assert_allclose(again, together.outputs, atol=1e-4)
+    assert name == "ridge" or together.epoch_losses.shape == (2, 16)
+
+
+def test_ridges_match_scikit_learn():
+    data, members = pool("ridge"), TARGETS[1].members(32)
+    model = make_pipeline(StandardScaler(), Ridge(2.0)).fit(
+        data.inputs[members], data.targets[members]
+    )
+    ours = train_group(RECIPES["ridge"], data, TARGETS, "cpu")[1].outputs[:, 0]
+    np.testing.assert_allclose(ours, model.predict(data.inputs), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["probe", "mlp"])
+def test_batched_training_matches_a_plain_loop_on_the_same_batches(name):
+    data, recipe, model = pool(name), replace(RECIPES[name], dropout=0.0), TARGETS[1]
+    members, network = model.members(32), build(recipe, data, model)
+    inputs, targets = data.tensors("cpu")
+    if name == "probe":
+        batches = [b[members[b]] for epoch in probe_batches(recipe, 32, 0) for b in epoch]
+    else:
+        network.body[0] = Standardize(4).fit(inputs[members])
+        order, rows = model.generator("order"), np.flatnonzero(members)
+        batches = [b for _ in range(2) for b in np.array_split(rows[order.permutation(16)], 2)]
+    optimizer = torch.optim.Adam(network.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
+    for batch in batches:
+        optimizer.zero_grad()
+        smoothing = recipe.label_smoothing
+        F.cross_entropy(
+            network(inputs[batch]), targets[batch], label_smoothing=smoothing
+        ).backward()
+        optimizer.step()
+        schedule.step()
+    ours = train_group(recipe, data, TARGETS, "cpu")[1].outputs
+    np.testing.assert_allclose(ours, predict(network, inputs), atol=1e-4)
+
+
+def test_cheap_dropout_drops_its_share_and_keeps_the_mean():
+    dropped = _MapDropout(0.3)(torch.ones(20, 5, 31, 31))
+    assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.01)
+    assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+class OneDevice(TorchDispatchMode):
+    """Fails, as CUDA would, when arithmetic mixes a CPU tensor with one on the device."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        tensors = [t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t) and t.ndim]
+        if function.overloadpacket.__name__ not in ("index", "copy_"):
+            assert len({tensor.device for tensor in tensors}) <= 1, function
+        return function(*args, **kwargs or {})
+
+
+@each_model
+def test_training_leaves_no_tensor_on_the_cpu(name):
+    fit = {"ridge": fit_ridges, "probe": fit_probes, "mlp": fit_mlps}.get(name, fit_single)
+    recipe, models = replace(RECIPES[name], epochs=1), TARGETS[0] if fit is fit_single else TARGETS
+    with OneDevice():
+        result = fit(recipe, pool(name), models, torch.device("meta"))
+    assert {leaf.device.type for leaf in tree_leaves(result) if torch.is_tensor(leaf)} == {"meta"}
+
+
+@pytest.mark.gpu
+@each_model
+def test_the_gpu_trains_the_same_model(name):
+    recipe = replace(RECIPES[name], dropout=0.0)
+    on_gpu, on_cpu = (train_group(recipe, pool(name), TARGETS, d)[0] for d in ("cuda", "cpu"))
+    np.testing.assert_allclose(on_gpu.outputs, on_cpu.outputs, atol=0.02)
+
+
+def test_a_missing_device_and_divergence_are_clear_errors():
+    with pytest.raises(ValueError, match="not available"):
+        resolve_device("cuda:99")
+    wild = replace(RECIPES["mlp"], optimizer="sgd", learning_rate=1e30)
+    with pytest.raises(ValueError, match="Lower the recipe's learning_rate"):
+        train_group(wild, pool("mlp"), TARGETS, "cpu")
+
+
+@pytest.mark.hub
+def test_our_bert_and_cached_features_match_the_library(tmp_path):
+    name, cpu = "google/bert_uncased_L-2_H-128_A-2", torch.device("cpu")
+    texts = np.array(["a fine , warm film", "dull", "not worth it"], dtype=object)
+    dataset = Dataset("texts", texts, np.array([1, 0, 0]), ("bad", "good"))
+    tokens = pretrained("AutoTokenizer", name)(list(texts), padding=True, return_tensors="pt")
+    wanted = pretrained("AutoModel", name)(**tokens).pooler_output.detach()
+    data = encode(dataset, recipe := Recipe("transformer", name), tmp_path, cpu)
+    body = build(recipe, data, TARGETS[0]).body
+    np.testing.assert_allclose(predict(body, torch.tensor(data.inputs)), wanted, atol=1e-5)
+    frozen = encode(dataset, Recipe("probe", name), tmp_path, cpu)
+    np.testing.assert_allclose(frozen.inputs, wanted, atol=1e-5)
+    assert encode(dataset, Recipe("probe", name), tmp_path, cpu).seconds == frozen.seconds
