@@ -63,7 +63,7 @@ def check(name: str, notebook: Any, given: Mapping[str, str]) -> dict[str, Any]:
             values[key] = _converted(text, parameters[key].kind)
         except ValueError:
             raise ValueError(
-                f"{key} must be of type {parameters[key].kind}, got {text!r}. {name} takes: {valid}."
+                f"{key} must be of type {parameters[key].kind}, got {text!r}. Valid: {valid}."
             ) from None
     return values
 

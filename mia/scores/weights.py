@@ -38,7 +38,7 @@ def given_weights(problem: Problem, head_weight: Any) -> torch.Tensor:
 
 def recovered_weights(problem: Problem) -> torch.Tensor:
     """The smallest weights that give these outputs from these features, by least squares."""
-    gram, cross, level = Gram(problem.width, problem.device), torch.zeros(()), None
+    gram, cross, level = Gram(problem.width, problem.device), problem.origin.new_zeros(()), None
     squares, rounded = 0.0, True
     for chunk in problem.chunks("Recovering the head"):
         raw = chunk.loss.outputs

@@ -21,7 +21,7 @@ from mia.benchmark.summaries import recalls
 from mia.cli import main
 from mia.training.datasets import load_dataset, take_pool
 
-SMALL = ["--shadows", "24", "--targets", "2", "--attack", "lira"]
+SMALL = ["--shadows", "48", "--targets", "2", "--attack", "lira"]
 
 
 @pytest.fixture(scope="module")

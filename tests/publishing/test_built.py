@@ -109,10 +109,11 @@ def required_by(name, found):
     wanted = Requirement(name)
     for line in importlib.metadata.requires(wanted.name) or ():
         need = Requirement(line)
-        if not need.marker or any(need.marker.evaluate({"extra": e}) for e in ("", *wanted.extras)):
-            if (key := f"{need.name}[{','.join(sorted(need.extras))}]") not in found:
-                found[key] = importlib.metadata.distribution(need.name)
-                required_by(key, found)
+        key, extras = f"{need.name}[{','.join(sorted(need.extras))}]", ("", *wanted.extras)
+        applies = not need.marker or any(need.marker.evaluate({"extra": e}) for e in extras)
+        if applies and key not in found:
+            found[key] = importlib.metadata.distribution(need.name)
+            required_by(key, found)
     return found
 
 
