@@ -37,6 +37,7 @@ def solving(run):
         "Targets": table["target"].nunique(),
         "Records each": f"{(table['target'] == 0).sum():,}",
         "Records in the Hessian": f"{run.manifest['hessian_sample']:,}",
+        "Curvature": "Gauss–Newton" if table["gauss_newton"].any() else "Hessian",
         "Converged": f"{table['converged'].mean():.0%}",
         "Median iterations": f"{table['iterations'].median():g}",
         "Largest residual": f"{table['residuals'].max():.2g}",
@@ -46,7 +47,7 @@ def solving(run):
 show_table(
     by_setting(runs, solving),
     "solves",
-    "The samples, and how the solves went. A solve that meets negative curvature stops there, and counts as not converged.",
+    "The samples, and how the solves went. Where the damped Hessian proves indefinite, which conjugate gradients cannot solve, its Gauss–Newton part takes its place.",
 )
 figure, grid = panels(len(runs), height=3.4)
 for axes, run in zip(grid, runs.values(), strict=True):

@@ -28,8 +28,10 @@ class SoftmaxHessian:
         self._numbers = pair_numbers(self._free, device)
         # Holding the class with the most curvature leaves an absent class on an axis of its own,
         # where its tiny curvature is not lost to rounding.
-        curvature = sum(c.weight @ c.cross_entropy.variances for c in problem.chunks("Classes"))
-        self._kept = torch.as_tensor(curvature).argsort()[:-1].sort().values
+        curvature = gram.new_zeros(problem.classes)
+        for chunk in problem.chunks("Classes"):
+            curvature += chunk.weight @ chunk.cross_entropy.variances
+        self._kept = curvature.argsort()[:-1].sort().values
         # An explicit inverse is accurate only in whitened features.
         penalty = ridge * problem.penalised()
         self._whiten = Whitening(gram, penalty)

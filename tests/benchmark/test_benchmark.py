@@ -99,17 +99,26 @@ def test_full_influence_matches_a_dense_solve_and_reports_a_failure():
     x, y, rows = torch.randn(20, 3).double(), torch.randint(2, (20,)), np.arange(20)
     flat = torch.nn.utils.parameters_to_vector(net.parameters()).detach()
 
-    def losses(flat):
+    def logits(flat):
         first, bias, second, offset = flat.split([12, 4, 8, 2])
-        logits = (x @ first.view(4, 3).T + bias).tanh() @ second.view(2, 4).T + offset
-        return torch.nn.functional.cross_entropy(logits, y, reduction="none")
+        return (x @ first.view(4, 3).T + bias).tanh() @ second.view(2, 4).T + offset
+
+    def losses(flat):
+        return torch.nn.functional.cross_entropy(logits(flat), y, reduction="none")
 
     hessian = torch.autograd.functional.hessian(lambda v: losses(v).mean(), flat) + torch.eye(26)
     gradients = torch.autograd.functional.jacobian(losses, flat)
     result = full_influence(net, x, y, rows, rows, damping=1, tolerance=1e-8)
     np.testing.assert_allclose(result.values, (gradients @ hessian.inverse() * gradients).sum(1))
-    assert result.converged.all()
+    assert result.converged.all() and not result.gauss_newton.any()
     assert not full_influence(net, x, y, rows, rows, damping=1, most_iterations=1).converged.all()
+
+    margins = torch.autograd.functional.jacobian(lambda v: logits(v).diff()[:, 0], flat)
+    dense = margins.T * logits(flat).softmax(1).prod(1) @ margins / 20 + 1e-3 * torch.eye(26)
+    result = full_influence(net, x, y, rows, rows, damping=1e-3, tolerance=1e-8)
+    assert result.gauss_newton.all()
+    wanted = (gradients @ dense.inverse() * gradients).sum(1)
+    np.testing.assert_allclose(result.values, wanted, rtol=1e-5)
 
 
 def test_per_record_power_is_the_false_positive_rate_without_a_leak():

@@ -23,7 +23,7 @@ print("inverse", 1 / size)
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
     files = {
-        "_config.yml": "title: Toy\nonly_build_toc_files: true\nexecute: {execute_notebooks: 'off'}",
+        "_config.yml": "only_build_toc_files: true\nexecute: {execute_notebooks: 'off'}",
         "_toc.yml": "format: jb-book\nroot: notebooks/one\nchapters:\n- file: notebooks/two\n",
         "notebooks/one.py": NOTEBOOK.format(extra=""),
         "notebooks/two.py": NOTEBOOK.format(extra="results: str | None = None  # runs"),
