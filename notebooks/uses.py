@@ -152,10 +152,11 @@ show_figure(
     f"and bars are two standard errors. Right: each remaining record, after removing the top. {label}.",
     "Changes in success rate by layer with error bars, and a scatter plot of measured against predicted change.",
 )
-top = max(1, len(kept) // 100)
+HIGH = 0.8
 say(
-    f"Before, the {top} most exposed records had a mean success rate of {before.nlargest(top).mean():.2f}. Had nothing "
-    f"else changed, removing {count} records would have left the worst {top} at {before[kept].nlargest(top).mean():.2f}. "
-    f"After training again they are at {after.nlargest(top).mean():.2f}. The change that a new audit predicts has a rank "
-    f"correlation of {spearman(rises['measured'], rises['predicted']):.2f} with the measured one, which is itself noisy."
+    f"Before, {(before >= HIGH).sum()} records had a success rate of {HIGH} or more. Had nothing else changed, "
+    f"removing the top {count} would have left {(before[kept] >= HIGH).sum()} of them. After training again there are "
+    f"{(after >= HIGH).sum()}. In the control, {(before[others] >= HIGH).sum()} became {(control >= HIGH).sum()}. The change that a "
+    f"new audit predicts has a rank correlation of {spearman(rises['measured'], rises['predicted']):.2f} with the "
+    "measured one, which is itself noisy."
 )
