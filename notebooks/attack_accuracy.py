@@ -84,7 +84,7 @@ from dataclasses import replace
 import pandas as pd
 
 from mia.benchmark.claims import contrast
-from mia.benchmark.ground_truth import RECORD_FPR
+from mia.benchmark.prediction import RECORD_FPR
 from mia.benchmark.runs import paper_runs
 from mia.benchmark.summaries import mean_and_spread, recalls
 from mia.publishing.display import say, show_figure, show_table
@@ -126,7 +126,8 @@ def tolerance(run):
 # them was scored. For regression the attack watches the signed residual.
 #
 # LiRA with finitely many shadows is weaker than the ideal attacker whom we predict, and more so with
-# few shadows. That pushes the measured rates down.
+# few shadows. That pushes the measured rates down. So does randomness in training itself, such as
+# dropout, which widens the signal's spread and is not in our formula.
 
 # %%
 figure, grid = panels(len(runs), height=2.3)
@@ -251,8 +252,8 @@ def power(run):
 show_table(
     by_setting(runs, power),
     "power",
-    f"The true-positive rate, predicted / measured, at a false-positive rate of {RECORD_FPR:g}. Lower rates "
-    "would need more shadows to measure for each record, and rest more on the Gaussian tails.",
+    f"The true-positive rate, predicted / measured, at a false-positive rate of {RECORD_FPR:g}. It is measured with a threshold on the signal of each record. Lower rates "
+    "would need more shadows, and rest more on the Gaussian tails.",
 )
 
 # %% [markdown]

@@ -105,8 +105,7 @@ def run_benchmark(
     tables, attack_seconds = comparison_tables(chosen, first, names, scored)
     if (attack := "lira" if dataset.class_names else "lira-signed") in names:
         members = [table.index.to_numpy() for table in scored]
-        outcome = first.outcome(attack)
-        tables["reliability"] = prediction.reliability_table(outcome, predicted, members)
+        tables["reliability"] = prediction.reliability_table(first, attack, predicted, members)
         tables["precision"] = prediction.precision_table(first, attack, scored)
     tables["scores"] = scored[0][SHOWN_SCORES].astype("float32").reset_index()
     seconds = {
@@ -213,7 +212,7 @@ def _description(
     setting: Setting, ensemble: Ensemble, targets: list[Trained], shadows: list[Trained]
 ) -> dict[str, Any]:
     dataset = ensemble.dataset
-    departures = [f"{name} is {value}" for name, value in setting.changes.items()]
+    departures = [f"{name} = {value}" for name, value in setting.changes.items()]
     if setting.ours:
         departures.append(f"Our own choice: {', '.join(setting.ours)}")
     head = targets[0].weights["head.weight"]

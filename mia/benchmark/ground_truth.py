@@ -25,7 +25,6 @@ ATTACKS = (
     "rmia", "rmia-offline", "shokri",
 )  # fmt: skip
 FALSE_POSITIVE_RATES = np.logspace(-5, 0, 31)
-RECORD_FPR = 0.1  # a few dozen models cannot set a lower one for each record
 _GUESSES_IN_ROC = 4 * 10**6
 
 
@@ -48,19 +47,6 @@ def remembered(
         write_arrays(path, arrays := compute(), {})
         return {name: np.asarray(value) for name, value in arrays.items()}
     return stored[0]
-
-
-def _power(scores: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Each record's true-positive rate at `RECORD_FPR`, by a threshold from its own OUT models."""
-    descending = -np.sort(np.where(members, np.inf, -scores), axis=0)
-    # The k-th largest of n scores is passed by a fresh one with probability k / (n + 1).
-    outside = (~members).sum(0)
-    rank = np.clip(RECORD_FPR * (outside + 1), 1, np.maximum(outside, 1)) - 1
-    each, rates = np.arange(scores.shape[1]), []
-    for row in (np.floor(rank), np.ceil(rank)):
-        passed = members & (scores > descending[row.astype(int), each])
-        rates.append(passed.sum(0) / np.maximum(members.sum(0), 1))
-    return np.asarray(rates[0] + rank % 1 * (rates[1] - rates[0]))
 
 
 @dataclass
@@ -121,7 +107,7 @@ class Shadows:
         return ratios, {"lira-offline": "others", "lira-in-sample": "own"}.get(attack, 0.0)
 
     def outcome(self, attack: str) -> dict[str, np.ndarray]:
-        """Each record's ``asr`` and ``power``, the ``tpr`` curve of all, and the ``seconds``."""
+        """Each record's ``asr``, the ``tpr`` curve of all, and the ``seconds``."""
 
         def compute() -> dict[str, Any]:
             _ = self.outputs  # so that loading is not timed
@@ -131,8 +117,7 @@ class Shadows:
             seconds = device_seconds(torch.device("cpu")) - began
             some = slice(max(2, _GUESSES_IN_ROC // scores.shape[1]))
             curve = tpr_at_fpr(scores[some], self.members[some], FALSE_POSITIVE_RATES)
-            power = _power(scores, self.members)
-            return {"asr": rates, "power": power, "tpr": curve, "seconds": seconds}
+            return {"asr": rates, "tpr": curve, "seconds": seconds}
 
         key = [attack, self.role, self.start, self.stop]
         return remembered(self.ensemble, key, [PACKAGE / "attacks", Path(__file__)], compute)

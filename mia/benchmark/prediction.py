@@ -12,7 +12,7 @@ from mia.attacks import lira
 from mia.attacks.metrics import chance_in_top
 from mia.auditing.layer import LastLayer
 from mia.auditing.scoring import Options, signal_law, signals
-from mia.benchmark.ground_truth import RECORD_FPR, Shadows
+from mia.benchmark.ground_truth import Shadows
 from mia.benchmark.targets import PAPER_DAMPING, OpenTarget
 from mia.scores.api import EXPOSURE, make_problem
 from mia.scores.exposure import exposure_columns, learned_gain
@@ -23,6 +23,7 @@ from mia.scores.weights import given_weights
 from mia.training.ensemble import Ensemble
 
 BANDS = {"top 1%": 0.01, "1-5%": 0.05, "5-20%": 0.2, "20-50%": 0.5, "the rest": 1.0}
+RECORD_FPR = 0.1  # a few dozen models cannot set a lower one for each record
 _FLAGGING_FPR = 0.001
 _CALIBRATING_MODELS = 4
 
@@ -74,18 +75,36 @@ def variants(predictions: Sequence[Prediction], number: int) -> dict[str, Predic
     }
 
 
+def threshold_power(signals: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Each record's true-positive rate at `RECORD_FPR`, by a threshold from its own OUT models.
+
+    It takes the signal itself: LiRA's left-out ratios are not exchangeable within one record.
+    """
+    descending = -np.sort(np.where(members, np.inf, -signals), axis=0)
+    # The k-th largest of n signals is passed by a fresh one with probability k / (n + 1).
+    outside = (~members).sum(0)
+    rank = np.clip(RECORD_FPR * (outside + 1), 1, np.maximum(outside, 1)) - 1
+    each, rates = np.arange(signals.shape[1]), []
+    for row in (np.floor(rank), np.ceil(rank)):
+        passed = members & (signals > descending[row.astype(int), each])
+        rates.append(passed.sum(0) / np.maximum(members.sum(0), 1))
+    return np.asarray(rates[0] + rank % 1 * (rates[1] - rates[0]))
+
+
 def reliability_table(
-    outcome: Mapping[str, np.ndarray],
+    shadows: Shadows,
+    attack: str,
     cases: Sequence[Mapping[str, Prediction]],
     members: Sequence[np.ndarray],
 ) -> pd.DataFrame:
     """Predicted and measured success in bands of predicted risk, for each variant and target."""
-    rows = []
+    success, rows = shadows.outcome(attack)["asr"], []
+    caught = threshold_power(shadows.signal("lira"), shadows.members)
     for target, (case, records) in enumerate(zip(cases, members, strict=True)):
         for variant, prediction in case.items():
             accuracy, power = (prediction.columns()[name] for name in EXPOSURE)
             tops = [0 * accuracy, *(chance_in_top(accuracy, share) for share in BANDS.values())]
-            values = (accuracy, outcome["asr"][records], power, outcome["power"][records])
+            values = (accuracy, success[records], power, caught[records])
             for band, (above, within) in zip(BANDS, pairwise(tops), strict=True):
                 if (weights := within - above).any():
                     means = [np.average(each, weights=weights) for each in values]

@@ -14,7 +14,7 @@ from mia.benchmark import evaluate_score, load_run, run_benchmark
 from mia.benchmark.claims import CLAIMS, FAILS, HOLDS, UNSURE, Claim, Finding, judge
 from mia.benchmark.comparison import contrast
 from mia.benchmark.full_influence import full_influence
-from mia.benchmark.ground_truth import RECORD_FPR, _power
+from mia.benchmark.prediction import RECORD_FPR, threshold_power
 from mia.benchmark.runs import differences, paper_runs, recorded_folder
 from mia.benchmark.settings import load_setting, paper_settings
 from mia.benchmark.summaries import recalls
@@ -124,7 +124,7 @@ def test_full_influence_matches_a_dense_solve_and_reports_a_failure():
 def test_per_record_power_is_the_false_positive_rate_without_a_leak():
     rng = np.random.default_rng(0)
     members = rng.random((40, 20_000)) < 0.5
-    assert _power(rng.normal(size=members.shape), members).mean() == pytest.approx(
+    assert threshold_power(rng.normal(size=members.shape), members).mean() == pytest.approx(
         RECORD_FPR, abs=0.005
     )
 
