@@ -8,7 +8,6 @@ bibtex_bibfiles: [book/references.bib]
 # `mia book` executes the notebooks itself, with papermill.
 execute:
   execute_notebooks: "off"
-  stderr_output: remove-warn
 
 # Pages that run a notebook with other parameters than its own.
 mia_pages:
@@ -57,6 +56,7 @@ sphinx:
       use_download_button: false
       use_fullscreen_button: false
       home_page_in_toc: true
+      navbar_persistent: []
     myst_heading_anchors: 3
     napoleon_use_ivar: true
     napoleon_use_param: false
@@ -64,13 +64,17 @@ sphinx:
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
     nitpick_ignore_regex: [["py:.*", ".*"]]
-    numfig: false
     latex_domain_indices: false
-    latex_toplevel_sectioning: part
+    latex_use_xindy: false
+    latex_toplevel_sectioning: chapter
     latex_elements:
       papersize: a4paper
       extraclassoptions: openany,oneside
       figure_align: H
+      makeindex: ""
+      fncychap: ""
+      fvset: \fvset{fontsize=\footnotesize}
+      tableofcontents: \renewcommand{\contentsname}{Contents}\sphinxtableofcontents\chapter*{Introduction}\markboth{}{}
       printindex: ""
       preamble: |
         \usepackage{caption}

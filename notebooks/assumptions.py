@@ -37,6 +37,7 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # ## Influence is a squared signal-to-noise ratio
 #
 # :::{prf:proposition} ours
+# :label: assumptions-1
 # :nonumber:
 #
 # To first order in $\bar h/k$, the member's and the non-member's residuals are Gaussians of equal

@@ -33,6 +33,7 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # ## One output
 #
 # :::{prf:proposition} 3.4
+# :label: gap-1
 # :nonumber:
 #
 # For $k > 2$,
@@ -154,6 +155,7 @@ show_figure(
 # ## Several outputs
 #
 # :::{prf:proposition} A.5
+# :label: gap-2
 # :nonumber:
 #
 # With a vector of outputs, noise covariance $\Sigma_y$ and loss $\|e\|^2$, proposition 3.4 holds with

@@ -38,6 +38,7 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # ## Leverage and residuals
 #
 # :::{prf:lemma} 3.1
+# :label: residuals-1
 # :nonumber:
 #
 # There are independent $V \sim \chi^2_k$ and $Z \sim \mathcal N(0, 1)$ such that
@@ -133,6 +134,7 @@ show_figure(
 # ## The two losses
 #
 # :::{prf:proposition} 3.2
+# :label: residuals-2
 # :nonumber:
 #
 # With the same $V$ and $Z$,

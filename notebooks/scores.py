@@ -43,6 +43,7 @@ features = generator.normal(size=(n, p)) @ root
 # ## Two estimates
 #
 # :::{prf:proposition} equations 7 and 8
+# :label: scores-1
 # :nonumber:
 #
 # At a minimum, lowering record $i$'s weight raises its loss at the rate
@@ -113,6 +114,7 @@ checks.derived(
 # $H = \sum_j \tilde X_j W_j\tilde X_j^\top + \lambda I$.
 #
 # :::{prf:proposition} B.6
+# :label: scores-2
 # :nonumber:
 #
 # With the block $H_{ii} = \tilde X_i^\top H^{-1}\tilde X_i$, which has one row and column per output,
@@ -156,6 +158,7 @@ checks.derived("B.6", "push-through", pushed, B)
 # ## Three losses
 #
 # :::{prf:corollary} equations 9 and 10, and B.6
+# :label: scores-3
 # :nonumber:
 #
 # For the squared loss $\|e\|^2$, with $h = x^\top(X^\top X)^{-1}x$ over all records,
@@ -242,6 +245,7 @@ checks.derived(
 # ## Leverage is self-influence
 #
 # :::{prf:proposition} B.5
+# :label: scores-4
 # :nonumber:
 #
 # A record's leverage is the rate at which its own prediction follows its own target:

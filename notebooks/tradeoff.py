@@ -42,6 +42,7 @@ if not 0 < fpr < 1:
 # $\sqrt{2/k}$, so for large $k$ we may put $V = k$.
 #
 # :::{prf:corollary} 3.3
+# :label: tradeoff-1
 # :nonumber:
 #
 # Put $V = k$ and $c = k/(k + \bar h)$, and let $F$ be the distribution function of $\ell_-$, a scaled
@@ -142,6 +143,7 @@ show_figure(
 # grows. That is so for a well-fitted record, but not for every record.
 #
 # :::{prf:proposition} ours
+# :label: tradeoff-2
 # :nonumber:
 #
 # With $V = k$, the likelihood ratio of member to non-member falls with the loss if and only if

@@ -19,7 +19,7 @@ torch.manual_seed(seed)
 digits = load_digits()
 images = torch.tensor(digits.images / 16, dtype=torch.float32)
 train, test = random_split(TensorDataset(images, torch.tensor(digits.target)), [0.5, 0.5])
-loader = DataLoader(train, batch_size=64, shuffle=True)
+loader = DataLoader(train, batch_size=64, shuffle=True, drop_last=True)
 
 model = nn.Sequential(nn.Flatten(), nn.Linear(64, width), nn.ReLU(), nn.Linear(width, 10))
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
@@ -32,8 +32,8 @@ for _ in range(epochs):
 # %% [markdown]
 # ## One call
 #
-# Pass the model and its training data. The loader's shuffling does no harm: rows come back in the
-# data set's order. `holdout` takes records that the model never saw. It is optional, but without it
+# Pass the model and its training data. The loader may shuffle and drop its last batch: every record
+# is scored once, and rows come back in the data set's order. `holdout` takes records that the model never saw. It is optional, but without it
 # the numbers for a fully trained network are too low.
 
 # %% tags=["show"]

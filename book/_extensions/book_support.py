@@ -2,6 +2,7 @@
 
 from docutils import nodes
 from docutils.parsers.rst import Directive
+from sphinx import addnodes
 
 from mia.cli.parser import command_parser
 
@@ -29,7 +30,19 @@ def title_boxes_in_print(app, tree, _name):
         box.replace_self(nodes.admonition("", heading, *(n for part in content for n in part)))
 
 
+def parts_in_print(app, tree, _name):
+    """Sphinx drops the table of contents' captions in LaTeX."""
+    if app.builder.format != "latex":
+        return
+    lists = app.env.get_doctree(app.config.root_doc).findall(addnodes.toctree)
+    captions = {toctree["includefiles"][0]: toctree["caption"] for toctree in lists}
+    for start in tree.findall(addnodes.start_of_file):
+        if caption := captions.get(start["docname"]):
+            start.insert(0, nodes.raw("", f"\\part{{{caption}}}", format="latex"))
+
+
 def setup(app):
     app.add_directive("command-help", CommandHelp)
     app.connect("doctree-resolved", title_boxes_in_print)
+    app.connect("doctree-resolved", parts_in_print)
     return {"parallel_read_safe": True}

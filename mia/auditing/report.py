@@ -26,6 +26,8 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["percent"] = lambda share: f"{share:.1%}"
+# An estimate is never shown as a certainty.
+_TEMPLATES.filters["chance"] = lambda share: f"{share:.1%}" if share <= 0.99 else "over 99%"
 
 
 def ranking(table: pd.DataFrame) -> np.ndarray:
@@ -36,10 +38,14 @@ def ranking(table: pd.DataFrame) -> np.ndarray:
 def _headline(table: pd.DataFrame) -> str:
     accuracy = table["attack_accuracy"]
     high = int((accuracy >= _HIGH).sum())
+    most, typical = (
+        f"about {100 * value:.0f}" if value <= 0.99 else "more than 99"
+        for value in (accuracy.max(), accuracy.median())
+    )
     return (
         f"Asked whether the most exposed record was in the training set, an attacker would be "
-        f"right about {100 * accuracy.max():.0f} times in 100; for a typical record, "
-        f"{100 * accuracy.median():.0f}. A coin toss gives 50. Of {len(table):,} records, {high:,} "
+        f"right {most} times in 100; for a typical record, {typical}. "
+        f"A coin toss gives 50. Of {len(table):,} records, {high:,} "
         f"{'reaches' if high == 1 else 'reach'} {100 * _HIGH:.0f} or more."
     )
 

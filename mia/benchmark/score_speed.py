@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -81,7 +82,8 @@ def _laplace_seconds(
     device: torch.device,
 ) -> float:
     """laplace-torch's full last-layer Hessian and each record's block, scaled from a sample."""
-    laplace, clock = require("laplace", "test"), wall_clock(device)
+    with warnings.catch_warnings(action="ignore"):  # its own imports are deprecated
+        laplace, clock = require("laplace", "test"), wall_clock(device)
     head = torch.nn.Linear(*weight.shape[::-1])
     head.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
     model = torch.nn.Sequential(torch.nn.Identity(), head).to(device, torch.float64)

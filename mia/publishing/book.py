@@ -21,7 +21,7 @@ from mia.publishing.pages import Page, export, write_pages
 
 _TEX_PACKAGES = (
     "latexmk texlive-xetex texlive-latex-extra texlive-latex-recommended "
-    "texlive-fonts-recommended tex-gyre fonts-freefont-otf lmodern xindy"
+    "texlive-fonts-recommended tex-gyre fonts-freefont-otf lmodern"
 )
 
 

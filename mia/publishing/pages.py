@@ -2,7 +2,7 @@
 
 import base64
 import copy
-import html
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,13 +47,13 @@ def _table(caption: str, columns: list[str], rows: list[list[str]]) -> str:
     ]
     options = f":widths: {' '.join(map(str, widths))}\n" + ":class: longtable\n" * (len(rows) > 18)
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"```{{table}} {caption}\n{options}\n{body}\n```"
+    return f":::{{table}} {caption}\n{options}\n{body}\n:::"
 
 
 def _markdown(facts: Mapping[str, Any], output: Any, page: Page) -> str:
     if facts["kind"] == "figure":
-        path, alt = f"/figures/{page.name}-{facts['name']}.*", html.unescape(facts["alt"])
-        return f"```{{figure}} {path}\n:alt: >-\n  {alt}\n\n{facts['caption']}\n```"
+        path, alt = f"/figures/{page.name}-{facts['name']}.*", json.dumps(facts["alt"])
+        return f":::{{figure}} {path}\n:alt: {alt}\n\n{facts['caption']}\n:::"
     if facts["kind"] == "table":
         return _table(facts["caption"], facts["columns"], facts["data"])
     return str(output.data["text/markdown"]) if facts["kind"] == "text" else ""

@@ -117,7 +117,7 @@ def true_positive_rate(
     """How often a test on the record's loss detects it as a member, at a false-positive rate.
 
     The "threshold" test says "member" for a small loss. The "optimal" one is Neyman and Pearson's,
-    which accepts an interval of losses and does better when |ε| > σ√(h̄/k) and `fpr` is small.
+    which accepts an interval of losses and does better when ε² > σ²h̄/k and `fpr` is small.
     Both take V as n − p, unless `finite_sample` asks for the threshold test's exact curve.
 
     >>> record = dict(leverage=100, error=3, noise=1, dof=100)
