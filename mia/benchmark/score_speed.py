@@ -82,8 +82,7 @@ def _laplace_seconds(
     device: torch.device,
 ) -> float:
     """laplace-torch's full last-layer Hessian and each record's block, scaled from a sample."""
-    with warnings.catch_warnings(action="ignore"):  # its own imports are deprecated
-        laplace, clock = require("laplace", "test"), wall_clock(device)
+    laplace, clock = require("laplace", "test"), wall_clock(device)
     head = torch.nn.Linear(*weight.shape[::-1])
     head.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
     model = torch.nn.Sequential(torch.nn.Identity(), head).to(device, torch.float64)
@@ -115,6 +114,8 @@ def time_scores(sizes: tuple[tuple[int, int, int], ...], device: torch.device) -
         ours, repeats = partial(score, inputs, logits, labels, device=device), 1 if large else 5
         inferring = partial(ours, head_weight=weight)
         samples = {"loop_sample": 8 if large else 64, "laplace_sample": 32 if large else 512}
+        with warnings.catch_warnings(action="ignore"):  # it uses deprecated parts of PyTorch
+            laplace = _laplace_seconds(inputs, labels, weight, samples["laplace_sample"], device)
         rows.append({
             "records": n, "features": features, "classes": m, "gflops": rate / 1e9, **samples,
             "mia": _best(partial(ours, ridge=_RIDGE, scores=_TIMED), repeats, device),
@@ -122,7 +123,7 @@ def time_scores(sizes: tuple[tuple[int, int, int], ...], device: torch.device) -
             "accuracy": _best(partial(inferring, scores="attack_accuracy"), repeats, device),
             "floor": (n * p * (p + 1) * m * (m - 1) + (p * (m - 1)) ** 3) / rate,
             "loop": _loop_seconds(inputs, logits, labels, samples["loop_sample"], device),
-            "laplace": _laplace_seconds(inputs, labels, weight, samples["laplace_sample"], device),
+            "laplace": laplace,
         })  # fmt: skip
     return pd.DataFrame(rows)
 
