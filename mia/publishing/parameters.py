@@ -25,14 +25,14 @@ def declared(notebook: Any) -> dict[str, Parameter]:
     source, found = "\n".join(cell.source for cell in cells), {}
     for line in ast.parse(source).body:
         if isinstance(line, ast.AnnAssign) and line.value:
-            name, kind, value = line.target, ast.unparse(line.annotation), line.value
+            name, kind, value = ast.unparse(line.target), ast.unparse(line.annotation), line.value
         elif isinstance(line, ast.Assign):
-            name, kind, value = line.targets[0], "", line.value
+            name, kind, value = ast.unparse(line.targets[0]), "", line.value
         else:
             continue
         default = ast.literal_eval(value)
         meaning = source.splitlines()[(line.end_lineno or 1) - 1].partition("  # ")[2]
-        found[ast.unparse(name)] = Parameter(kind or type(default).__name__, default, meaning)
+        found[name] = Parameter(kind or type(default).__name__, default, meaning)
     return found
 
 
