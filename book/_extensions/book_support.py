@@ -41,8 +41,15 @@ def parts_in_print(app, tree, _name):
             start.insert(0, nodes.raw("", f"\\part{{{caption}}}", format="latex"))
 
 
+def drop_thebe(_app, _name, _template, context, _tree):
+    """No page has live cells, and Jupyter Book's script for them is added twice and fails."""
+    scripts = context.get("script_files", [])
+    scripts[:] = [s for s in scripts if "thebe" not in f"{s.filename}{s.attributes}".lower()]
+
+
 def setup(app):
     app.add_directive("command-help", CommandHelp)
     app.connect("doctree-resolved", title_boxes_in_print)
     app.connect("doctree-resolved", parts_in_print)
+    app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}
