@@ -25,7 +25,7 @@ import sympy as sp
 from scipy import stats
 
 from mia.attacks import lira, success_rate
-from mia.publishing.display import show_checks, show_figure, show_formula, show_table
+from mia.publishing.display import say, show_checks, show_figure, show_formula, show_table
 from mia.publishing.style import BLACK, BLUE, GREY, MEMBER, NON_MEMBER, panels
 from mia.theory import expected_gap
 from mia.theory.checks import Checks
@@ -99,6 +99,8 @@ if d > 10 * share and slack < 0.2:
         stats.norm.cdf(d / 2),
         slack / 2,
     )
+else:
+    say("With these parameters the first order does not dominate, so it is drawn but not checked.")
 
 figure, (axes,) = panels(height=2.5)
 for sample, mean, label, colour in (

@@ -123,6 +123,8 @@ for number, value in enumerate(leverage * np.array([0.25, 0.5, 1, 1.5, 2])):
 along = {**model.quantities, "leverage": np.linspace(0, 2 * leverage, 80)}
 left.plot(along["leverage"], exact := expected_gap(**along), color=BLUE, label="Exact")
 sizes = {**model.quantities, "dof": (1 + leverage) * np.geomspace(100, 10_000, 9)}
+# The next term vanishes at a few leverages, such as 4, so we take the worse of two.
+sizes["leverage"] = leverage * np.array([[1], [0.7]])
 for order, colour in ((1, ORANGE), (2, GREEN)):
     left.plot(
         along["leverage"],
@@ -131,7 +133,7 @@ for order, colour in ((1, ORANGE), (2, GREEN)):
         color=colour,
         label=f"Order {order}",
     )
-    remainder = np.abs(expected_gap(**sizes) - asymptotic_gap(**sizes, order=order))
+    remainder = np.abs(expected_gap(**sizes) - asymptotic_gap(**sizes, order=order)).max(0)
     checks.slope(
         "Proposition 3.4", f"remainder after order {order}", sizes["dof"], remainder, -order - 1
     )

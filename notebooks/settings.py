@@ -49,7 +49,7 @@ if missing := [name for name in paper_settings() if name not in runs]:
 #
 # The paper's tables 2 and 3 were not available to us. What follows comes from descriptions of its
 # public release where those say anything, and is our own choice elsewhere. We fixed those choices
-# on training and held-out accuracy alone, before any attack was run. Every recipe uses a cosine
+# on training and held-out accuracy alone, and never on a recall. Every recipe uses a cosine
 # schedule and no augmentation, and tabular inputs are standardised over each model's members.
 
 # %%

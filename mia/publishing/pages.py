@@ -38,7 +38,9 @@ class Page:
 
 
 def _table(caption: str, columns: list[str], rows: list[list[str]]) -> str:
-    lines = [[escaped(cell).replace(" ± ", "\xa0±\xa0") for cell in row] for row in (columns, *rows)]
+    lines = [
+        [escaped(cell).replace(" ± ", "\xa0±\xa0") for cell in row] for row in (columns, *rows)
+    ]
     lines.insert(1, ["---"] * len(columns))
     # LaTeX is told the widths, since it would let a long cell run off the page.
     widths = [
