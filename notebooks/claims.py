@@ -4,6 +4,7 @@
 # Each claim gets a rule, and the verdict is computed from the recorded runs. A finding **holds** if
 # its interval of two standard errors lies wholly on the claim's side, and **does not hold** if it
 # lies wholly on the other. A claim holds only if all its findings do, and fails if any does.
+# A run at a custom scale cannot count against the paper: such a finding stays open.
 #
 # That is a strict reading, and the intervals are not widened for the number of findings. One setting
 # is enough to fail a claim about all, so read the counts too. A verdict is about our runs, with our

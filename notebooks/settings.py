@@ -5,8 +5,8 @@
 # fine-tuned transformer. The next chapters are drawn from recorded runs of those settings.
 #
 # Each setting has two scales. **paper** is the full size. **cpu** is what two cores can do, and
-# where that is the full size too, the run is labelled *paper*. A run labelled **custom** is smaller
-# still. Treat results below the paper's scale as evidence about smaller models, and not as the
+# where that is the full size too, the run is labelled *paper*. A run labelled **custom** departs from
+# both, and the recorded ones are smaller still. Treat results below the paper's scale as evidence about smaller models, and not as the
 # paper's numbers.
 
 # %% tags=["parameters"]

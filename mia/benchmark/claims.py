@@ -26,6 +26,7 @@ class Finding(NamedTuple):
     error: float
     least: float = 0.0
     most: float = np.inf
+    can_fail: bool = True
 
     @property
     def verdict(self) -> str:
@@ -33,7 +34,7 @@ class Finding(NamedTuple):
         low, high = self.value - _SIGMAS * self.error, self.value + _SIGMAS * self.error
         if self.least < low and high < self.most:
             return HOLDS
-        return FAILS if high < self.least or low > self.most else UNSURE
+        return FAILS if self.can_fail and (high < self.least or low > self.most) else UNSURE
 
 
 class Claim(NamedTuple):
@@ -180,11 +181,14 @@ CLAIMS = (
 
 
 def judge(claim: Claim, runs: Mapping[str, Run], settings: list[str]) -> tuple[str, list[Finding]]:
-    """A claim fails if any finding does, and holds only if all do and no run is missing."""
-    found = {
-        name: claim.findings(name, runs[name]) if name in runs else []
-        for name in claim.settings or settings
-    }
+    """A claim fails if any finding does, and holds only if all do and no run is missing.
+
+    A run that departs from its setting's own scale or recipe cannot count against the paper.
+    """
+    found: dict[str, list[Finding]] = {name: [] for name in claim.settings or settings}
+    for name in found.keys() & runs.keys():
+        can_fail = not runs[name].manifest["overrides"]
+        found[name] = [f._replace(can_fail=can_fail) for f in claim.findings(name, runs[name])]
     findings = [finding for each in found.values() for finding in each]
     verdicts = {finding.verdict for finding in findings}
     if FAILS in verdicts:

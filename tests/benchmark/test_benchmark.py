@@ -10,7 +10,7 @@ from sklearn.preprocessing import scale
 
 import mia
 from mia._files import digest
-from mia.benchmark import evaluate_score, load_run, run_benchmark
+from mia.benchmark import Run, evaluate_score, load_run, run_benchmark
 from mia.benchmark.claims import CLAIMS, FAILS, HOLDS, UNSURE, Claim, Finding, judge
 from mia.benchmark.comparison import contrast
 from mia.benchmark.full_influence import full_influence
@@ -146,8 +146,12 @@ def test_a_contrasts_error_covers_its_spread_over_whole_experiments():
     ("values", "verdict"), [((3, 4), HOLDS), ((3, 1), UNSURE), ((3, -3), FAILS), ((3,), UNSURE)]
 )
 def test_a_verdict_follows_its_findings(values, verdict):
-    claim = Claim("", "", lambda name, value: [Finding(name, "", value, 1)])
-    assert judge(claim, dict(zip("ab", values, strict=False)), ["a", "b"])[0] == verdict
+    claim = Claim("", "", lambda name, run: [Finding(name, "", run.manifest["value"], 1)])
+    runs = {n: Run({"value": v, "overrides": {}}, {}) for n, v in zip("ab", values, strict=False)}
+    assert judge(claim, runs, ["a", "b"])[0] == verdict
+    for run in runs.values():
+        run.manifest["overrides"] = {"pool": 8}
+    assert judge(claim, runs, ["a", "b"])[0] == (UNSURE if verdict == FAILS else verdict)
 
 
 def test_every_claim_has_findings_in_the_recorded_runs():
