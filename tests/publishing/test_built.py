@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import os
 import re
 import shutil
 import site
@@ -138,9 +139,11 @@ def installed(source, folder, *, core_only):
                     (packages / top).symlink_to(each.locate_file(top))
     else:
         (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+        (folder / "env/share").symlink_to(Path(sys.prefix, "share"))  # nbconvert's templates
     (work := folder / "work").mkdir()
     (work / "t.csv").write_text("x,y\n" + "".join(f"{i},{i * i % 7}.5\n" for i in range(30)))
     env = {"PATH": str(Path(shutil.which("git")).parent), "HOME": str(work), "MIA_PROGRESS": "0"}
+    env |= {name: value for name, value in os.environ.items() if name.endswith("_NUM_THREADS")}
 
     def mia(arguments):
         command = [folder / "env/bin/mia", *arguments.split()]
