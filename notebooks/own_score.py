@@ -96,5 +96,6 @@ say(
 )
 
 # %% [markdown]
-# `mia.audit` does not offer this score. Its time grows with the cube of the number of records, its
+# Where it gains, the earlier layers do hold something that the last one misses. Still, `mia.audit`
+# does not offer this score. Its time grows with the cube of the number of records, its
 # memory with records times parameters, and it has a damping to choose.

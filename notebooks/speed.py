@@ -86,7 +86,6 @@ show_figure(
 say(
     f"Influence and Newton take {duration(scoring['mia'].min())} to {duration(scoring['mia'].max())} at the "
     f"paper's sizes ({machine}), at least {rounded((scoring['loop'] / scoring['mia']).min())} times faster than a loop over records.",
-    "speed-headline",
 )
 
 # %% [markdown]

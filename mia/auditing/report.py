@@ -60,7 +60,8 @@ def _notes(info: Mapping[str, Any]) -> list[str]:
         learned = (
             f"By the {source}, membership moves the whole model {info['gain']:.1f} times as far as "
             "its last layer alone, and the numbers include that. Held-out records from another "
-            "source or period than the training set would overstate it."
+            "source or period than the training set would overstate it. The numbers are still "
+            "rougher than for a linear model, so trust the order more than the level."
         )
     return [learned] * bool(info["learned_features"] or source) + list(info["notes"])
 
