@@ -2,7 +2,7 @@
 # # How good is the ground truth?
 #
 # The paper takes LiRA's success rates as the truth. But a rate from 200 models is a mean of 200
-# coin tosses, with a standard error near 0.035. Where few records leak more than that, the "top 1%"
+# coin tosses, with a standard error near 0.035, or more since the guesses share their fits. Where few records leak more than that, the "top 1%"
 # is mostly the lucky ones, and no score can find them. This chapter is ours.
 
 # %% tags=["parameters"]

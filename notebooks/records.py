@@ -71,7 +71,12 @@ for name in [
         figure, grid = panels(2 * count, count, 1.25)
         for axes, record in zip(grid, [*chosen["Highest"], *chosen["Lowest"]], strict=True):
             axes.imshow(data.inputs[record])
-            label = data.class_names[data.targets[record]].replace("_", " ").split("(")[0][:14]
+            label = (
+                data.class_names[data.targets[record]]
+                .replace("_", " ")
+                .split("(")[0]
+                .replace("immature", "imm.")[:16]
+            )
             axes.set_xlabel(f"{label}\n{run.tables['asr']['lira'][record]:.2f}", fontsize=7)
             axes.set(xticks=[], yticks=[], frame_on=False)
         grid[0].set_ylabel("Highest")

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from mia.benchmark.prediction import BANDS
@@ -82,14 +83,14 @@ def scatter_by_success(axes: Axes, run: Run, attack: str = "lira") -> None:
     """The first target's members by loss and influence, coloured by the attack's success rate."""
     table = run.tables["scores"].assign(asr=lambda t: run.tables["asr"][attack][t["record"]].values)
     table = table[(table["loss"] > 0) & (table["influence"] > 0)].sort_values("asr")
-    points = axes.scatter(
-        table["loss"], table["influence"], 5, table["asr"], cmap="viridis", lw=0, rasterized=True
-    )
+    scale = Normalize(0.5, max(table["asr"].max(), 0.51))  # below a coin toss is only noise
+    style: dict[str, Any] = {"cmap": "viridis", "norm": scale, "lw": 0, "rasterized": True}
+    points = axes.scatter(table["loss"], table["influence"], 5, table["asr"], **style)
     axes.set(xscale="log", yscale="log", xlabel=NAMES["loss"], ylabel=NAMES["influence"])
     # A few near-zero losses would otherwise take most of the panel.
     axes.set_xlim(table["loss"].quantile(0.02), 2 * table["loss"].max())
     axes.set_ylim(table["influence"].quantile(0.02), 2 * table["influence"].max())
-    axes.figure.colorbar(points, ax=axes, label="Success rate")
+    axes.figure.colorbar(points, ax=axes, label="Success rate", extend="min")
     title_with_scale(axes, run)
 
 
