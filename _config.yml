@@ -84,4 +84,6 @@ sphinx:
         \AtBeginEnvironment{longtable}{\footnotesize}
         \AtBeginEnvironment{tabulary}{\footnotesize}
         \setlength{\tabcolsep}{3pt}
+        % Keeps a caption on the page of its table.
+        \preto\sphinxattablestart{\Needspace*{15\baselineskip}}
         \setcounter{tocdepth}{0}
