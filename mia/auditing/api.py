@@ -124,7 +124,8 @@ def audit(
         index = pd.RangeIndex(count, name="record")
     grouping = None if grouping is None else per_record("groups", grouping, count)
 
-    options = settled(own.layer, own.targets, options)
+    if holdout is not None or shadows:
+        options = settled(own.layer, own.targets, options)
     held_out = None
     if holdout is not None:
         inputs, labels = unpack(holdout, None)

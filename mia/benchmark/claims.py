@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mia.benchmark.comparison import OTHER_HALF, SECOND_SET
 from mia.benchmark.runs import Run
 from mia.benchmark.summaries import correlations, costs, recalls, sample_recalls
 
@@ -103,7 +104,7 @@ def _low_correlation(name: str, run: Run) -> list[Finding]:
 
 def _unstable_top(name: str, run: Run) -> list[Finding]:
     table = recalls(run, truth=1, within=1)
-    agreement = table["second_set" if "second_set" in table else "other_half"]
+    agreement = table[SECOND_SET if SECOND_SET in table else OTHER_HALF]
     # The targets share both sets' top records, so those records are the sample.
     records = max(1, round(0.01 * run.manifest["pool"]))
     share = (agreement.mean() * records + 2) / (records + 4)

@@ -35,9 +35,9 @@ class Prediction:
     law: Mapping[str, np.ndarray]
     gain: float
 
-    def columns(self, gain: float | None = None) -> dict[str, np.ndarray]:
-        """Attack accuracy and true-positive rate, at this target's gain or at another."""
-        return exposure_columns(self.law, EXPOSURE, RECORD_FPR, gain or self.gain)
+    def columns(self) -> dict[str, np.ndarray]:
+        """Attack accuracy and true-positive rate."""
+        return exposure_columns(self.law, EXPOSURE, RECORD_FPR, self.gain)
 
 
 def predict(
@@ -102,7 +102,8 @@ def reliability_table(
     caught = threshold_power(shadows.signal("lira"), shadows.members)
     for target, (case, records) in enumerate(zip(cases, members, strict=True)):
         for variant, prediction in case.items():
-            accuracy, power = (prediction.columns()[name] for name in EXPOSURE)
+            columns = prediction.columns()
+            accuracy, power = (columns[name] for name in EXPOSURE)
             tops = [0 * accuracy, *(chance_in_top(accuracy, share) for share in BANDS.values())]
             values = (accuracy, success[records], power, caught[records])
             for band, (above, within) in zip(BANDS, pairwise(tops), strict=True):
@@ -116,11 +117,11 @@ def reliability_table(
 def precision_table(shadows: Shadows, attack: str, scored: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The share of each score's top 1% that LiRA flags in that target, at 0.1% false alarms."""
     targets = Shadows(shadows.ensemble, "target", 0, len(scored))
-    rows = []
+    attacked, reference, rows = targets.signal(attack), shadows.signal(attack), []
     for number, table in enumerate(scored):
         member = targets.members[number]
         ratios = lira(
-            np.vstack([targets.signal(attack)[number], shadows.signal(attack)]),
+            np.vstack([attacked[number], reference]),
             np.vstack([member, shadows.members]),
         )[0]
         cut = np.quantile(ratios[~member], 1 - _FLAGGING_FPR, method="higher")

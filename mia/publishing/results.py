@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from mia.benchmark.comparison import OTHER_HALF, SECOND_SET
 from mia.benchmark.prediction import BANDS
 from mia.benchmark.runs import Run
 from mia.benchmark.summaries import mean_and_spread
 from mia.publishing.style import COLOURS, GREY, NAMES, panels, shared_legend
 
-CHECKS = ("second_set", "other_half")
+CHECKS = (SECOND_SET, OTHER_HALF)
 
 
 def by_setting(runs: Mapping[str, Run], row: Callable[[Run], Mapping[str, Any]]) -> pd.DataFrame:
@@ -28,7 +29,7 @@ def summarised(table: pd.DataFrame, scores: Iterable[str]) -> dict[str, str]:
     """Mean ± standard deviation over targets, under each score's name."""
     cells = {NAMES[s]: mean_and_spread(table[s]) if s in table else "–" for s in scores}
     for check in set(CHECKS) & set(table):
-        cells[NAMES[check]] = mean_and_spread(table[check]) + " (halves)" * (check == "other_half")
+        cells[NAMES[check]] = mean_and_spread(table[check]) + " (halves)" * (check == OTHER_HALF)
     return cells
 
 
