@@ -1,6 +1,7 @@
 """Fill the model store with a ResNet-20 setting's models, faster than PyTorch does with AVX2."""
 
 import argparse
+from typing import cast
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ def train(recipe: Recipe, data: Encoded, model: ModelId) -> Trained:
     rows = np.flatnonzero(model.members(len(targets)))
     count = recipe.batches_per_epoch(len(rows))
     network = build(recipe, data, model)
-    body, head = Body(network[0], -(-len(rows) // count)), network[-1]
+    body, head = Body(cast(nn.Sequential, network.body), -(-len(rows) // count)), network[-1]
     optimizer, schedule = recipe.make_optimizer(network.parameters(), count * recipe.epochs)
     order, losses = model.generator("order"), []
     with seeded(model, "dropout", CPU):
@@ -52,7 +53,7 @@ def train(recipe: Recipe, data: Encoded, model: ModelId) -> Trained:
                 head.zero_grad()
                 loss = record_losses(head(features), targets[batch], recipe.label_smoothing)
                 loss.mean().backward()
-                body.backward(features.grad)
+                body.backward(cast(torch.Tensor, features.grad))
                 optimizer.step()
                 schedule.step()
             if model.is_target:
