@@ -2,7 +2,8 @@
 # # What it costs
 #
 # The point of a score is to spare the shadow models. Times here are core-seconds of the processor,
-# taken during the recorded runs, and good to about a factor of two.
+# taken during the recorded runs, and good to about a factor of two. The runs come from
+# [different processors and kernels](settings.ipynb), so compare times within a row.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -45,6 +46,7 @@ show_table(
 # That depends on how the shadows are trained. The paper trains each model on its own, and runs a
 # frozen backbone in every epoch. We time a short stretch of such a **plain** loop and scale it up.
 # Our own training is **batched**: it runs a backbone once, and fits many small models as one problem.
+# Convolutional networks still train one at a time, and gain from bfloat16 or faster kernels instead.
 
 
 # %%

@@ -6,8 +6,8 @@
 #
 # Each setting has two scales. **paper** is the full size. **cpu** is what two cores can do, and
 # where that is the full size too, the run is labelled *paper*. A run labelled **custom** departs from
-# both, and the recorded ones are smaller still. Treat results below the paper's scale as evidence about smaller models, and not as the
-# paper's numbers.
+# both; among the recorded runs, that means fewer shadows and targets. Treat results below the paper's
+# scale as evidence about smaller models, and not as the paper's numbers.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -127,6 +127,7 @@ hardware = sorted(
     {f"{run.manifest['hardware']} ({run.manifest['device']})" for run in runs.values()}
 )
 mixed = [run.title for run in runs.values() if "bfloat16" in run.manifest["precision"]]
+winograd = [run.title for run in runs.values() if "Winograd" in run.manifest["precision"]]
 unrun = [
     name
     for name, run in runs.items()
@@ -135,6 +136,8 @@ unrun = [
 say(
     f"The recorded runs were trained on: {', '.join(hardware)}. "
     + f"Mixed precision was used for {' and for '.join(mixed)}. " * bool(mixed)
+    + f"Our own Winograd kernels, in place of PyTorch's, trained {' and '.join(winograd)}. "
+    * bool(winograd)
     + f"The paper scale has not been run for {', '.join(f'`{name}`' for name in unrun)}."
     * bool(unrun),
     "hardware",
