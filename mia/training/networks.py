@@ -82,6 +82,18 @@ class _MeanOverMap(nn.Module):
         return maps.permute(0, 2, 3, 1).flatten(1, 2).mean(1)
 
 
+class _Projection(nn.Conv2d):
+    """A strided 1×1 convolution.
+
+    With AVX2 and under eight channels, PyTorch 2.14's own corrupts memory in its backward pass.
+    """
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        if self.in_channels >= 8:
+            return super().forward(maps)
+        return F.conv2d(maps[:, :, :: self.stride[0], :: self.stride[1]], self.weight)
+
+
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)]
 
@@ -97,7 +109,7 @@ class _ResidualBlock(nn.Module):
         )
         self.shortcut: nn.Module = nn.Identity()
         if stride > 1:
-            projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+            projection = _Projection(inputs, outputs, 1, stride, bias=False)
             self.shortcut = nn.Sequential(projection, nn.BatchNorm2d(outputs))
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:

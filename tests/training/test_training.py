@@ -15,7 +15,7 @@ from mia.training.datasets import Dataset
 from mia.training.encoding import Encoded, encode, pretrained
 from mia.training.ensemble import train_group
 from mia.training.linear import fit_probes, fit_ridges, probe_batches
-from mia.training.networks import Standardize, _MapDropout, build, restore
+from mia.training.networks import Standardize, _MapDropout, _Projection, build, restore
 from mia.training.recipe import ModelId, Recipe
 from mia.training.single import fit_single, predict
 from mia.training.stacked import fit_mlps
@@ -65,6 +65,16 @@ def test_a_model_is_the_same_alone_and_restores_from_its_weights(name):
     again = predict(restore(recipe, data, together.weights), torch.tensor(data.inputs))
     np.testing.assert_allclose(again, together.outputs, atol=1e-4)
     assert name == "ridge" or together.epoch_losses.shape == (2, 16)
+
+
+@pytest.mark.parametrize("channels", [2, 7, 8])
+def test_a_projection_of_any_width_has_the_value_and_gradient_of_its_sum(channels):
+    layer = _Projection(channels, 4, 1, 2, bias=False).to(memory_format=torch.channels_last)
+    maps, pull = torch.randn(8, 15, 15, channels).permute(0, 3, 1, 2), torch.randn(8, 4, 8, 8)
+    wanted = torch.einsum("nihw,oi->nohw", maps[:, :, ::2, ::2], layer.weight[:, :, 0, 0])
+    torch.testing.assert_close(result := layer(maps), wanted)
+    gradients = (torch.autograd.grad(each, layer.weight, pull) for each in (result, wanted))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
 def test_ridges_match_scikit_learn():
