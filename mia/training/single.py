@@ -38,15 +38,22 @@ def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
 def finish(
     network: nn.Module, inputs: torch.Tensor, model: ModelId, losses: list[torch.Tensor]
 ) -> Trained:
+    """Predict the pool, and pack the result."""
+    return pack(network, predict(network, inputs), model, losses)
+
+
+def pack(
+    network: nn.Module, outputs: torch.Tensor, model: ModelId, losses: list[torch.Tensor]
+) -> Trained:
     """What the store keeps of a trained network."""
-    trained = Trained(predict(network, inputs).cpu().numpy())
+    trained = Trained(outputs.cpu().numpy())
     if model.is_target:
         trained.weights = {n: v.cpu().contiguous().numpy() for n, v in network.state_dict().items()}
         trained.epoch_losses = torch.stack(losses).cpu().numpy() if losses else None
     return trained
 
 
-def _batches(
+def epoch_batches(
     rows: np.ndarray, count: int, lengths: np.ndarray | None, generator: np.random.Generator
 ) -> list[np.ndarray]:
     """One epoch's batches. Sentences of similar length share one, which saves padding."""
@@ -76,7 +83,7 @@ def fit_single(
     with seeded(model, "dropout", device):
         for _ in range(recipe.epochs):
             network.train()
-            for batch in _batches(rows, count, lengths, order):
+            for batch in epoch_batches(rows, count, lengths, order):
                 with torch.autocast(kind, torch.bfloat16, mixed):
                     outputs = network(inputs[batch])
                 optimizer.zero_grad()

@@ -14,7 +14,7 @@ from mia.training.encoding import Encoded
 from mia.training.ensemble import Ensemble
 from mia.training.networks import build, seeded
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import predict, record_losses
+from mia.training.single import epoch_batches, pack, predict, record_losses
 from mia.training.store import Trained, default_store
 from tools.winograd.resnet import Body
 
@@ -48,7 +48,7 @@ def train(recipe: Recipe, data: Encoded, model: ModelId) -> Trained:
     with seeded(model, "dropout", CPU):
         for _ in range(recipe.epochs):
             network.train()
-            for batch in np.array_split(order.permutation(rows), count):
+            for batch in epoch_batches(rows, count, None, order):
                 features = body.forward(inputs[batch]).requires_grad_()
                 head.zero_grad()
                 loss = record_losses(head(features), targets[batch], recipe.label_smoothing)
@@ -64,15 +64,16 @@ def train(recipe: Recipe, data: Encoded, model: ModelId) -> Trained:
         raise ValueError(f"Training diverged for {model}. Lower the recipe's learning_rate.")
     by_pytorch = predict(network, inputs[:_CHECKED_RECORDS])
     torch.testing.assert_close(outputs[:_CHECKED_RECORDS], by_pytorch, atol=1e-3, rtol=1e-3)
-    facts = {"seconds": device_seconds(CPU) - began, "device": "cpu"}
-    facts |= {"hardware": hardware_name(CPU), "precision": "float32 (Winograd kernels)"}
-    trained = Trained(outputs.numpy(), facts=facts)
-    if model.is_target:
-        for name, steps in network.named_buffers():
-            if name.endswith("num_batches_tracked"):
-                steps.fill_(count * recipe.epochs)
-        trained.weights = {n: v.contiguous().numpy() for n, v in network.state_dict().items()}
-        trained.epoch_losses = torch.stack(losses).numpy()
+    for name, steps in network.named_buffers():
+        if name.endswith("num_batches_tracked"):
+            steps.fill_(count * recipe.epochs)
+    trained = pack(network, outputs, model, losses)
+    trained.facts = {
+        "seconds": device_seconds(CPU) - began,
+        "device": "cpu",
+        "hardware": hardware_name(CPU),
+        "precision": "float32 (Winograd kernels)",
+    }
     return trained
 
 
