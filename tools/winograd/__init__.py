@@ -1,1 +1,1 @@
-"""A float32 trainer for ResNet-20 on processors without bfloat16. It is not in the package."""
+"""A float32 trainer for the CIFAR networks on processors without bfloat16. Not in the package."""

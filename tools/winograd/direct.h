@@ -40,7 +40,7 @@ struct Stem {
   static void forward(const float* pictures, const Output out, int images) {
     transpose(out.weight, C, 27, filters);
     for (long image = 0; image < images; image++) {
-      Lookahead<1, IMAGE, 16 * panels(PIXELS, C)> ahead({out.values}, (image + 1) * IMAGE);
+      Lookahead<16 * panels(PIXELS, C), IMAGE> ahead({out.values}, image + 1);
       float* values = out.values + image * IMAGE;
       for (int first = 0; first < 1024; first += PIXELS) {
         Rows::gather(pictures + image * PICTURE, first, patches);
@@ -54,8 +54,7 @@ struct Stem {
   static void backward(const float* pictures, const Output out, int images) {
     memset(filters, 0, sizeof filters);
     for (long image = 0; image < images; image++) {
-      Lookahead<2, IMAGE, 16 * panels(27, C)> ahead({out.values, out.gradient},
-                                                    (image + 1) * IMAGE);
+      Lookahead<16 * panels(27, C), IMAGE, IMAGE> ahead({out.values, out.gradient}, image + 1);
       norm_backward<C, 32, 0>(out, image, gradient);
       for (int first = 0; first < 1024; first += PIXELS) {
         Rows::gather(pictures + image * PICTURE, first, patches);
@@ -74,6 +73,8 @@ struct Halving {
   static constexpr int D = 2 * C, WIDTH = 9 * C, PIXELS = 32, OUTPUTS = S * S / 4;
   static constexpr int IMAGE = S * S * C, PADDED = (S + 2) * (S + 2) * C;
   static constexpr int STEPS = OUTPUTS / PIXELS * panels(PIXELS, D);
+  static constexpr int BACKWARD_STEPS =
+      OUTPUTS / PIXELS * (panels(10 * C, D) + panels(PIXELS, 10 * C));
   using Rows = Patches<C, S, 2, PIXELS>;
   alignas(64) static inline float padded[PADDED], padded_gradient[PADDED], patches[PIXELS * WIDTH],
       wide_gradient[OUTPUTS * D], narrow_gradient[OUTPUTS * D], wide_filters[WIDTH * D],
@@ -83,8 +84,8 @@ struct Halving {
     transpose(wide.weight, D, WIDTH, wide_filters);
     transpose(narrow.weight, D, C, narrow_filters);
     for (long image = 0; image < images; image++) {
-      Lookahead<3, IMAGE, 2 * STEPS> ahead({in.before->values, in.skip, in.values},
-                                           (image + 1) * IMAGE);
+      Lookahead<2 * STEPS, IMAGE, IMAGE, IMAGE> ahead({in.before->values, in.skip, in.values},
+                                                      image + 1);
       activate<C, S, true>(in, image, padded);
       for (int first = 0; first < OUTPUTS; first += PIXELS) {
         long at = (image * OUTPUTS + first) * D;
@@ -103,8 +104,8 @@ struct Halving {
     memset(wide_filters, 0, sizeof wide_filters);
     memset(narrow_filters, 0, sizeof narrow_filters);
     for (long image = 0; image < images; image++) {
-      Lookahead<3, IMAGE, OUTPUTS / PIXELS*(panels(10 * C, D) + panels(PIXELS, 10 * C))> ahead(
-          {in.before->values, in.values, in.gradient}, (image + 1) * IMAGE);
+      Lookahead<BACKWARD_STEPS, IMAGE, IMAGE, IMAGE> ahead(
+          {in.before->values, in.values, in.gradient}, image + 1);
       norm_backward<D, S / 2, 0>(wide, image, wide_gradient);
       norm_backward<D, S / 2, 0>(narrow, image, narrow_gradient);
       for (int y = 0; y < S; y++)

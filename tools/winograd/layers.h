@@ -6,7 +6,7 @@
 
 #include "product.h"
 
-// A convolution's output, which a batch norm follows. resnet.py mirrors both structures.
+// A convolution's output, which a batch norm follows. bindings.py mirrors both structures.
 struct Output {
   const float *weight, *norm_weight, *norm_bias;  // the weight is outputs × height × width × inputs
   float *weight_gradient, *norm_weight_gradient, *norm_bias_gradient, *running_mean, *running_var;
@@ -14,7 +14,10 @@ struct Output {
   float* affine;          // rows: the norm's scale and shift, then two for its backward pass
   double* sums;           // rows: Σ u and Σ u·values, where u is values or gradient
   double* moments;        // rows: the mean, and one over the standard deviation
-  const float* gradient;  // with respect to the batch norm's output
+  const float* gradient;  // with respect to the batch norm's output, after any pooling
+  float* pooled;          // with max-pooling, the value that wins each window
+
+  const float* passed_on() const { return pooled ? pooled : values; }
 };
 
 // A convolution's input: ReLU of the layer before, with dropout or with a skip added.
@@ -78,7 +81,7 @@ void add_moments(const float* weights, const float* values, int pixels, double* 
 // Writes one image of the input inside the zero border of `padded`.
 template <int C, int S, bool SKIP>
 PHASE activate(const Input in, long image, float* padded) {
-  const float *before = in.before->values, *affine = in.before->affine;
+  const float *before = in.before->passed_on(), *affine = in.before->affine;
   Random random{};
   if (in.threshold) memcpy(&random, in.random, sizeof random);
   long at = image * S * S * C;

@@ -14,21 +14,25 @@ using Vec = __m256;
 INLINE Vec load(const float* from) { return _mm256_loadu_ps(from); }
 INLINE void store(float* to, Vec value) { _mm256_storeu_ps(to, value); }
 
-// Fetches the next FLOATS floats of each array in STEPS steps, while products keep the core busy.
-// Past the last image it points outside the arrays, which a prefetch ignores.
-template <int ARRAYS, int FLOATS, int STEPS>
+// Fetches one block of each array in STEPS steps, while products keep the core busy. FLOATS are
+// the arrays' block sizes. Past the last block it points outside them, which a prefetch ignores.
+template <int STEPS, int... FLOATS>
 struct Lookahead {
-  const float* arrays[ARRAYS];
-  size_t start, steps = 0;
+  const float* arrays[sizeof...(FLOATS)];
+  size_t steps;
 
-  Lookahead(std::initializer_list<const float*> first, size_t start) : start(start) {
-    std::copy_n(first.begin(), ARRAYS, arrays);
+  Lookahead(std::initializer_list<const float*> first, size_t block) : steps(block * STEPS) {
+    std::copy(first.begin(), first.end(), arrays);
+  }
+  template <int SIZE>
+  INLINE void fetch(const float* array) {
+    UNROLL for (int line = 0; line * 16 * STEPS < SIZE; line++)
+        __builtin_prefetch(array + steps * SIZE / STEPS + 16 * line, 0, 2);
   }
   INLINE void step() {
-    size_t at = start + steps++ * FLOATS / STEPS;
-    UNROLL for (int line = 0; line * 16 * STEPS < FLOATS; line++) {
-      UNROLL for (int a = 0; a < ARRAYS; a++) __builtin_prefetch(arrays[a] + at + 16 * line, 0, 2);
-    }
+    int a = 0;
+    (fetch<FLOATS>(arrays[a++]), ...);
+    steps++;
   }
 };
 

@@ -1,4 +1,4 @@
-"""Fill the model store with a ResNet-20 setting's models, faster than PyTorch does with AVX2."""
+"""Fill the model store with a CIFAR setting's models, faster than PyTorch does with AVX2."""
 
 import argparse
 from typing import cast
@@ -16,9 +16,15 @@ from mia.training.networks import build, seeded
 from mia.training.recipe import ModelId, Recipe
 from mia.training.single import epoch_batches, pack, predict, record_losses
 from mia.training.store import Trained, default_store
-from tools.winograd.resnet import Body
+from tools.winograd.bindings import Body
+from tools.winograd.cnn import CNN
+from tools.winograd.resnet import ResNet
 
 CPU = torch.device("cpu")
+BODIES: dict[tuple[str, tuple[int, ...]], type[CNN | ResNet]] = {
+    ("cnn", (32, 64, 128)): CNN,
+    ("resnet", (16, 32, 64)): ResNet,
+}
 _CHECKED_RECORDS = 64
 
 
@@ -31,18 +37,18 @@ def _predict(network: nn.Sequential, body: Body, inputs: torch.Tensor) -> torch.
 
 def train(recipe: Recipe, data: Encoded, model: ModelId) -> Trained:
     """Train `model` from the initial weights, batches and dropout masks that the package uses."""
-    shape = recipe.model, recipe.widths, data.inputs.shape[1:]
-    if shape != ("resnet", (16, 32, 64), (32, 32, 3)) or recipe.precision == "bfloat16":
+    kind = BODIES.get((recipe.model, recipe.widths))
+    if not kind or data.inputs.shape[1:] != (32, 32, 3) or recipe.precision == "bfloat16":
         raise ValueError(
-            "These kernels train a resnet of widths 16, 32, 64 on 32 by 32 colour images, in "
-            "float32. Use `mia benchmark` for anything else."
+            "These kernels train a cnn of widths 32, 64, 128 or a resnet of widths 16, 32, 64, on "
+            "32 by 32 colour images, in float32. Use `mia benchmark` for anything else."
         )
     began = device_seconds(CPU)
     inputs, targets = data.tensors(CPU)
     rows = np.flatnonzero(model.members(len(targets)))
     count = recipe.batches_per_epoch(len(rows))
     network = build(recipe, data, model)
-    body, head = Body(cast(nn.Sequential, network.body), -(-len(rows) // count)), network[-1]
+    body, head = kind(cast(nn.Sequential, network.body), -(-len(rows) // count)), network[-1]
     optimizer, schedule = recipe.make_optimizer(network.parameters(), count * recipe.epochs)
     order, losses = model.generator("order"), []
     with seeded(model, "dropout", CPU):
@@ -93,7 +99,7 @@ def fill(ensemble: Ensemble, models: list[ModelId]) -> None:
 def main() -> None:
     """Run one of these for each core."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("setting", help="cifar100-resnet20, or a .toml setting")
+    parser.add_argument("setting", help="cifar10-cnn, cifar100-resnet20, or a .toml setting")
     parser.add_argument("--scale", default="cpu", choices=["cpu", "paper"])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
