@@ -6,8 +6,8 @@
 #
 # Each setting has two scales. **paper** is the full size. **cpu** is what two cores can do, and
 # where that is the full size too, the run is labelled *paper*. A run labelled **custom** departs from
-# both; among the recorded runs, that means fewer shadows and targets. Treat results below the paper's
-# scale as evidence about smaller models, and not as the paper's numbers.
+# both, as one of your own may. Treat results below the paper's scale as evidence about smaller
+# models, and not as the paper's numbers.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
