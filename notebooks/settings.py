@@ -127,7 +127,7 @@ hardware = sorted(
     {f"{run.manifest['hardware']} ({run.manifest['device']})" for run in runs.values()}
 )
 mixed = [run.title for run in runs.values() if "bfloat16" in run.manifest["precision"]]
-winograd = [run.title for run in runs.values() if "Winograd" in run.manifest["precision"]]
+winograd = [f"`{name}`" for name, run in runs.items() if "Winograd" in run.manifest["precision"]]
 unrun = [
     name
     for name, run in runs.items()
