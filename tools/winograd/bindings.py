@@ -87,8 +87,9 @@ class Activation:
         before: Layer,
         gradient: torch.Tensor,
         skip: tuple[torch.Tensor, torch.Tensor] | None = None,
+        dropout: Any = None,
     ) -> None:
-        self.before, self.gradient, self.skip = before, gradient, skip
+        self.before, self.gradient, self.skip, self.dropout = before, gradient, skip, dropout
         self.active = torch.zeros(before.passed_on.numel() // 8, dtype=torch.uint8)
         self.input = _Input(
             before=ctypes.addressof(before.output),
@@ -103,8 +104,9 @@ class Activation:
             self.input.values = self.values.data_ptr()
             self.input.skip, self.input.skip_affine = skip[0].data_ptr(), skip[1].data_ptr()
 
-    def drop(self, rate: float) -> None:
-        """Seed the mask as the package's dropout does."""
+    def seed_dropout(self) -> None:
+        """Seed the next pass's mask, if there is one, as the package's dropout does."""
+        rate = self.dropout.p if self.dropout and self.dropout.training else 0.0
         self.input.threshold, self.input.gain = round(rate * 2**16), 1 / (1 - rate)
         if rate:
             self.random = np.random.SFC64(int(torch.randint(2**62, ()))).state["state"]["state"]

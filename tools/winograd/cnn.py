@@ -1,11 +1,9 @@
 """The body of the package's CNN, run forward and backward by the C++ kernels."""
 
-from typing import Any
-
 import torch
 from torch import nn
 
-from tools.winograd.bindings import BACKWARD, TRAIN, Activation, Body, Layer, kernels
+from tools.winograd.bindings import BACKWARD, Activation, Body, Layer, kernels
 
 _MODULES_PER_BLOCK = 8
 
@@ -16,12 +14,11 @@ class CNN(Body):
     def __init__(self, body: nn.Sequential, images: int) -> None:
         super().__init__(body, images, kernels("cnn"))
         self.steps: list[tuple[Activation, Layer]] = []
-        self.dropouts: list[tuple[Activation, Any]] = []
         self.last = self.stem
         for at, side in zip(range(1, len(body), _MODULES_PER_BLOCK), (32, 16, 8), strict=False):
             if self.steps:
-                entry = Activation(self.last, torch.zeros_like(self.last.passed_on))
-                self.dropouts.append((entry, body[at - 1]))
+                gradient = torch.zeros_like(self.last.passed_on)
+                entry = Activation(self.last, gradient, dropout=body[at - 1])
                 self._add(entry, Layer(body[at], body[at + 1], images, side))
             second = Layer(body[at + 3], body[at + 4], images, side)
             second.add_pooling()
@@ -37,9 +34,8 @@ class CNN(Body):
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
         mode = self.begin(batch)
-        for entry, dropout in self.dropouts:
-            entry.drop(dropout.p if mode == TRAIN else 0.0)
         for number, (source, layer) in enumerate(self.steps):
+            source.seed_dropout()
             self.library.convolve(mode, number, source.pointer, layer.pointer, self.images)
         scale, shift = self.last.affine[:2]
         self.maps = torch.addcmul(shift, self.last.passed_on[: self.images], scale).requires_grad_()

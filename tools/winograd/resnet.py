@@ -6,20 +6,20 @@ from typing import Any
 import torch
 from torch import nn
 
-from tools.winograd.bindings import BACKWARD, TRAIN, Activation, Body, Layer, kernels
+from tools.winograd.bindings import BACKWARD, Activation, Body, Layer, kernels
 
 
 class _Block:
     """A residual block. Its `exit` is computed by the convolution that reads it."""
 
     def __init__(self, module: Any, entry: Activation) -> None:
-        first, first_norm, _, self.dropout, second, second_norm = module.branch
+        first, first_norm, _, dropout, second, second_norm = module.branch
         images, self.entry = len(entry.values), entry
         side = entry.before.side // first.stride[0]
         self.first = Layer(first, first_norm, images, side)
         self.second = Layer(second, second_norm, images, side)
         # The backward pass has read an image's values by the time it writes this gradient.
-        self.inner = Activation(self.first, self.second.values)
+        self.inner = Activation(self.first, self.second.values, dropout=dropout)
         self.opening = [self.first]
         if isinstance(module.shortcut, nn.Identity):
             identity = torch.tensor([[1.0], [0.0]]).repeat(1, self.first.width)
@@ -58,7 +58,7 @@ class ResNet(Body):
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
         mode, images = self.begin(batch), len(batch)
         for block in self.blocks:
-            block.inner.drop(block.dropout.p if mode == TRAIN else 0.0)
+            block.inner.seed_dropout()
             block.run(self.library, mode, images)
         scale, shift = block.second.affine[:2]
         maps = block.exit.values[:images]

@@ -152,6 +152,7 @@ struct Winograd {
     Sums<TO> sums;
     for (long image = 0; image < images; image += IMAGES) {
       int group = std::min<int>(IMAGES, images - image);
+      // With equal widths and no skip, in.gradient is out.values, which is fetched already.
       Lookahead<PRODUCTS*(panels(TILES, TO) + panels(FROM, TO)), POOL ? READ / 4 : READ, READ,
                 POOL * READ / 4, WRITTEN, SKIP * WRITTEN, (SKIP || FROM != TO) * WRITTEN>
           ahead({out.gradient, out.values, out.pooled, in.before->passed_on(), in.values,
