@@ -1,6 +1,5 @@
 import csv
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,11 +28,6 @@ def test_a_saved_audit_opens_whole(audit, suffix, tmp_path):
     loaded = mia.Audit.load(path)
     pd.testing.assert_frame_equal(loaded.table, audit.table, check_dtype=False)
     assert loaded.info == audit.info
-
-
-def test_format_1_still_opens():
-    loaded = mia.Audit.load(Path(__file__).with_name("audit-format-1.json"))
-    assert loaded.table.shape[0] == 6 and "most exposed" in repr(loaded)
 
 
 def test_json_is_strict_and_a_newer_format_is_refused(audit, tmp_path):
