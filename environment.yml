@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - beautifulsoup4>=4.13
   - filelock
   - ipykernel
   - jinja2
@@ -19,6 +20,7 @@ dependencies:
   - pillow
   - pip
   - platformdirs
+  - pooch
   - psutil
   - pyarrow
   - pytorch>=2.11

@@ -8,21 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mia import attacks, theory
-    from mia.auditing import Audit, audit
-    from mia.scores import score
+    from mia.auditing import Audit, audit, score
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Audit", "attacks", "audit", "score", "theory"]
-
-_HOMES = {"Audit": "auditing", "audit": "auditing", "score": "scores"}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `mia --help` does not wait for PyTorch.
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"mia.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name in ("attacks", "theory"):
         return importlib.import_module(f"mia.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module("mia.auditing"), name)
     raise AttributeError(f"module 'mia' has no attribute {name!r}")
 
 

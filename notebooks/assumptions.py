@@ -25,11 +25,11 @@ import sympy as sp
 from scipy import stats
 
 from mia.attacks import lira, success_rate
-from mia.publishing.display import say, show_checks, show_figure, show_formula, show_table
-from mia.publishing.style import BLACK, BLUE, GREY, MEMBER, NON_MEMBER, panels
 from mia.theory import expected_gap
-from mia.theory.checks import Checks
-from mia.theory.simulation import Regression
+from mia_book.checks import Checks
+from mia_book.display import say, show_checks, show_figure, show_formula, show_table
+from mia_book.simulation import Regression
+from mia_book.style import BLACK, BLUE, GREY, MEMBER, NON_MEMBER, panels
 
 model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 
@@ -136,6 +136,22 @@ worlds = {
     "Unequal noise": (small, {"unequal_noise": True}),
     "p near n": (replace(model, n=p + 5), {}),
 }
+
+
+def check_world(name, case, fits):
+    """Something that is true in this world, and false in the Gaussian one with many records."""
+    result = "Broken assumptions"
+    if name == "Heavy tails":
+        law = stats.f(p, 3, scale=p / 3)
+        checks.law(result, f"{name}: leverages follow an F law", fits.other_leverage, law.cdf)
+    elif name == "Unequal noise":
+        sizes = np.abs(fits.other_error)
+        checks.mean(result, f"{name}: its mean size is 2σ/π", sizes, 2 * noise / np.pi)
+    elif name == "p near n":
+        chi_squares = case.leverage * (1 - fits.leverage) / fits.leverage
+        checks.law(result, f"{name}: V has 5 degrees of freedom", chi_squares, stats.chi2(5).cdf)
+
+
 count, rows = max(1000, draws // 5), {}
 members = np.arange(count)[:, None] % 2 == 0
 figure, grid = panels(4, height=2.4)
@@ -154,16 +170,12 @@ for axes, (name, (world, broken)) in zip(grid, worlds.items(), strict=True):
             "gap": np.mean(fits.outside**2 - fits.inside**2) / expected_gap(**case.quantities),
         })  # fmt: skip
     cases = pd.DataFrame(cases)
-    checks.close(
-        "Broken assumptions",
-        f"{name}: refits differ by 1 − h",
-        fits.inside,
-        (1 - fits.leverage) * fits.outside,
-    )
+    check_world(name, case, fits)
+    order = cases["influence"].corr(cases["measured"], "spearman")
     rows[name] = {
         "Gap over its formula": f"{cases['gap'].min():.2f} to {cases['gap'].max():.2f}",
         "Worst error of Φ(d/2)": f"{max(cases['predicted'] - cases['measured'], key=abs):+.2f}",
-        "Rank correlation of influence with success": f"{cases['influence'].corr(cases['measured'], 'spearman'):.2f}",
+        "Rank correlation of influence with success": f"{order:.2f}",
     }
     axes.plot([0.5, 1], [0.5, 1], "--", color=GREY, lw=1)
     axes.errorbar(
@@ -191,12 +203,15 @@ show_table(
 )
 
 # %% [markdown]
-# The identity $e = (1-h)\,e_-$ is algebra, and holds in every world. So does the broad order of the
-# records. The *level* of risk is what needs the assumptions. Unequal noise changes the spread of the
-# signal, which the gap does not see, and at high leverage the member's signal is also much narrower
-# than the non-member's. [Our predicted attack accuracy](attack_accuracy.ipynb) takes both into account.
+# The identity $e = (1-h)\,e_-$ is algebra, so no world can break it. The table's last column shows how
+# much of the records' order survives, which is least with $p$ near $n$. The *level* of risk needs the
+# assumptions more. Unequal noise changes the spread of the signal, which the gap does not see, and at
+# high leverage the member's signal is also much narrower than the non-member's.
+# [Our predicted attack accuracy](attack_accuracy.ipynb) takes both into account.
 #
 # ## Checks
+#
+# Those under "Broken assumptions" confirm that each world is the one described.
 
 # %%
 show_checks(checks)

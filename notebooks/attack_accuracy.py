@@ -83,13 +83,13 @@ from dataclasses import replace
 
 import pandas as pd
 
-from mia.benchmark.claims import contrast
+from mia.benchmark.headline import mean_and_spread, recalls
 from mia.benchmark.prediction import RECORD_FPR
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.summaries import mean_and_spread, recalls
-from mia.publishing.display import say, show_figure, show_table
-from mia.publishing.results import bands, by_setting, title_with_scale
-from mia.publishing.style import COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.claims import contrast
+from mia_book.display import say, show_figure, show_table
+from mia_book.results import bands, by_setting, title_with_scale
+from mia_book.style import COLOURS, GREY, NAMES, panels, shared_legend
 
 HELD_OUT = ("cifar100-resnet20", "sst2-bert-tiny", "energy-mlp")
 runs = {

@@ -42,10 +42,11 @@ run = run_benchmark(
 # %%
 import pandas as pd
 
-from mia.benchmark.summaries import correlations, mean_and_spread, recalls
-from mia.publishing.display import escaped, say, show_figure, show_table
-from mia.publishing.results import recall_curves, scatter_by_success
-from mia.publishing.style import ATTACKS, BLUE, GREY, NAMES, panels
+from mia.benchmark.headline import mean_and_spread, recalls
+from mia_book.display import escaped, say, show_figure, show_table
+from mia_book.results import recall_curves, scatter_by_success
+from mia_book.style import ATTACKS, BLUE, GREY, NAMES, panels
+from mia_book.summaries import correlations
 
 if save:
     run.save("runs")

@@ -19,10 +19,10 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 # %%
 import pandas as pd
 
-from mia.benchmark.claims import CLAIMS, FAILS, HOLDS, UNSURE, judge
 from mia.benchmark.runs import paper_runs
 from mia.benchmark.settings import paper_settings
-from mia.publishing.display import say, show_table
+from mia_book.claims import CLAIMS, FAILS, HOLDS, UNSURE, judge
+from mia_book.display import say, show_table
 
 runs = paper_runs(results)
 judged = [judge(claim, runs, paper_settings()) for claim in CLAIMS]

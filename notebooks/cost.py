@@ -10,9 +10,9 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 
 # %%
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.summaries import costs
-from mia.publishing.display import say, show_table
-from mia.publishing.results import by_setting, duration, rounded
+from mia_book.display import say, show_table
+from mia_book.results import by_setting, duration, rounded
+from mia_book.summaries import costs
 
 runs = paper_runs(results)
 

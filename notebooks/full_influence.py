@@ -16,16 +16,16 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 import pandas as pd
 
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.summaries import sample_recalls
-from mia.publishing.display import show_figure, show_table
-from mia.publishing.results import (
+from mia_book.display import show_figure, show_table
+from mia_book.results import (
     by_setting,
     draw_curve,
     finish_curves,
     summarised,
     title_with_scale,
 )
-from mia.publishing.style import panels, shared_legend
+from mia_book.style import panels, shared_legend
+from mia_book.summaries import sample_recalls
 
 runs = {name: run for name, run in paper_runs(results).items() if "influence" in run.tables}
 SCORES = ["loss", "gradient_norm", "influence", "newton", "full_influence"]

@@ -21,11 +21,11 @@ import numpy as np
 import sympy as sp
 from sympy.stats import E, Normal
 
-from mia.publishing.display import show_checks, show_figure, show_formula
-from mia.publishing.style import BLACK, BLUE, GREEN, ORANGE, panels
 from mia.theory import asymptotic_gap, expected_gap
-from mia.theory.checks import Checks
-from mia.theory.simulation import Regression
+from mia_book.checks import Checks
+from mia_book.display import show_checks, show_figure, show_formula
+from mia_book.simulation import Regression
+from mia_book.style import BLACK, BLUE, GREEN, ORANGE, panels
 
 model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 

@@ -9,11 +9,12 @@
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
 
 # %%
+from mia.benchmark.headline import mean_and_spread, recalls
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.summaries import correlations, mean_and_spread, recalls, shadows_worth
-from mia.publishing.display import show_figure, show_table
-from mia.publishing.results import CHECKS, by_setting, summarised, title_with_scale
-from mia.publishing.style import BLACK, COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.display import show_figure, show_table
+from mia_book.results import CHECKS, by_setting, summarised, title_with_scale
+from mia_book.style import BLACK, COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.summaries import correlations, shadows_worth
 
 runs = paper_runs(results)
 

@@ -48,8 +48,8 @@ signals = np.array([y - Ridge(alpha).fit(X[m], y[m]).predict(X) for m in members
 success = success_rate(lira(signals, members), members)
 
 # %%
-from mia.publishing.display import say, show_figure
-from mia.publishing.style import BLACK, GREY, MEMBER, NON_MEMBER, panels
+from mia_book.display import say, show_figure
+from mia_book.style import BLACK, GREY, MEMBER, NON_MEMBER, panels
 
 order = np.argsort(success)
 figure, grid = panels(2, height=2.7)

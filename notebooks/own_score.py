@@ -69,10 +69,10 @@ from dataclasses import replace
 
 import pandas as pd
 
-from mia.benchmark.summaries import recalls
-from mia.publishing.display import say, show_table
-from mia.publishing.results import summarised
-from mia.publishing.style import ATTACKS
+from mia.benchmark.headline import recalls
+from mia_book.display import say, show_table
+from mia_book.results import summarised
+from mia_book.style import ATTACKS
 
 recorded = run.tables["recall"][run.tables["recall"]["target"].isin(yours["target"])]
 both = replace(run, tables={"recall": pd.concat([recorded, yours])})

@@ -12,11 +12,12 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 import numpy as np
 import pandas as pd
 
+from mia.benchmark.headline import mean_and_spread, recalls
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.summaries import correlations, mean_and_spread, recalls
-from mia.publishing.display import say, show_figure, show_table
-from mia.publishing.results import CHECKS, by_setting, recall_curves, summarised
-from mia.publishing.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.display import say, show_figure, show_table
+from mia_book.results import CHECKS, by_setting, recall_curves, summarised
+from mia_book.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.summaries import correlations
 
 runs = paper_runs(results)
 DRAWN = ["loss", "gradient_norm", "influence", "newton"]

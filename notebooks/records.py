@@ -13,11 +13,11 @@ score: str = "influence"  # or newton, loss or gradient_norm
 import pandas as pd
 
 from mia.benchmark.runs import paper_runs
-from mia.publishing.display import say, show_figure, show_table
-from mia.publishing.results import scatter_by_success
-from mia.publishing.style import NAMES, panels
 from mia.training.datasets import SOURCES, load_dataset, take_pool
 from mia.training.download import DataUnavailableError
+from mia_book.display import say, show_figure, show_table
+from mia_book.results import scatter_by_success
+from mia_book.style import NAMES, panels
 
 if count < 1 or score not in ("influence", "newton", "loss", "gradient_norm"):
     raise ValueError(

@@ -26,11 +26,11 @@ import numpy as np
 import sympy as sp
 from scipy import stats
 
-from mia.publishing.display import show_checks, show_figure, show_formula
-from mia.publishing.style import BLACK, GREY, MEMBER, NON_MEMBER, panels
 from mia.theory import loss_cdf
-from mia.theory.checks import Checks
-from mia.theory.simulation import Regression
+from mia_book.checks import Checks
+from mia_book.display import show_checks, show_figure, show_formula
+from mia_book.simulation import Regression
+from mia_book.style import BLACK, GREY, MEMBER, NON_MEMBER, panels
 
 model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 

@@ -27,10 +27,10 @@ from scipy.linalg import toeplitz
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import mia
-from mia.publishing.display import show_checks, show_figure, show_formula
-from mia.publishing.style import BLACK, COLOURS, NAMES, panels
-from mia.theory.checks import Checks
-from mia.theory.simulation import Regression
+from mia_book.checks import Checks
+from mia_book.display import show_checks, show_figure, show_formula
+from mia_book.simulation import Regression
+from mia_book.style import BLACK, COLOURS, NAMES, panels
 
 Regression(n, p, noise, correlation, leverage, error)  # refuses impossible parameters
 if not ridge > 0:
@@ -312,6 +312,25 @@ def scored(inputs, targets):
     )
 
 
+def by_definition(inputs, targets):
+    """Each record's influence and Newton score, from the whole Hessian with it and without it."""
+    model, rows = fit(inputs, targets, None), np.c_[np.ones(n), inputs]
+    if targets.ndim > 1:
+        slopes, curvatures, penalty = 2 * (model.predict(inputs) - targets), [2 * np.eye(2)] * n, 0
+    else:
+        chances = model.predict_proba(inputs)
+        kept = slice(int(chances.shape[1] == 2), None)  # two classes have one logit
+        slopes, penalty = (chances - np.eye(chances.shape[1])[targets])[:, kept], ridge
+        curvatures = [(np.diag(each) - np.outer(each, each))[kept, kept] for each in chances]
+    terms = [np.kron(np.outer(row, row), w) for row, w in zip(rows, curvatures, strict=True)]
+    whole = sum(terms) + penalty * np.diag(np.arange(len(terms[0])) >= slopes.shape[1])
+    gradients = (rows[..., None] * slopes[:, None]).reshape(n, -1)
+    return np.array([
+        [g @ np.linalg.pinv(matrix, 1e-13, hermitian=True) @ g for matrix in (whole, whole - own)]
+        for g, own in zip(gradients, terms, strict=True)
+    ])  # fmt: skip
+
+
 figure, grid = panels(3, 3, 2.8)
 direction, last = root[0], {}
 for axes, (name, outputs) in zip(
@@ -338,9 +357,10 @@ for axes, (name, outputs) in zip(
         2 * STEP
     )
     checks.close("Equation 7", f"{name.lower()}, by reweighting", rate, row["influence"], 1e-3)
-    checks.at_most(
-        "B.6", f"{name.lower()}: influence ≤ Newton", table["influence"], table["newton"]
-    )
+    dense = by_definition(inputs, targets)
+    checks.at_most("B.6", f"{name.lower()}: influence ≤ Newton, by dense inverses", *dense.T)
+    ours = table[["influence", "newton"]]
+    checks.close("B.6", f"{name.lower()}: the package, by dense inverses", ours, dense, 1e-5)
     last[name] = inputs, targets, table
     if name == "Least squares":
         checks.close(

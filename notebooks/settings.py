@@ -17,9 +17,9 @@ import pandas as pd
 
 from mia.benchmark.runs import paper_runs
 from mia.benchmark.settings import load_setting, paper_settings
-from mia.publishing.display import say, show_table
-from mia.publishing.results import by_setting
 from mia.training.recipe import Recipe
+from mia_book.display import say, show_table
+from mia_book.results import by_setting
 
 runs = paper_runs(results)
 
@@ -127,7 +127,11 @@ hardware = sorted(
     {f"{run.manifest['hardware']} ({run.manifest['device']})" for run in runs.values()}
 )
 mixed = [run.title for run in runs.values() if "bfloat16" in run.manifest["precision"]]
-winograd = [f"`{name}`" for name, run in runs.items() if "Winograd" in run.manifest["precision"]]
+winograd = [
+    f"`{name}` (commit `{run.manifest['commit']}`)"
+    for name, run in runs.items()
+    if "Winograd" in run.manifest["precision"]
+]
 unrun = [
     name
     for name, run in runs.items()
@@ -136,7 +140,7 @@ unrun = [
 say(
     f"The recorded runs were trained on: {', '.join(hardware)}. "
     + f"Mixed precision was used for {' and for '.join(mixed)}. " * bool(mixed)
-    + f"Our own Winograd kernels, in place of PyTorch's, trained {' and '.join(winograd)}. "
+    + f"A trainer with our own Winograd kernels, in place of PyTorch's, made {' and '.join(winograd)}. "
     * bool(winograd)
     + f"The paper scale has not been run for {', '.join(f'`{name}`' for name in unrun)}."
     * bool(unrun),

@@ -16,10 +16,10 @@ import pandas as pd
 
 from mia.benchmark import load_run
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.speed import measure_speed
-from mia.publishing.display import say, show_figure, show_table
-from mia.publishing.results import by_setting, duration, rounded
-from mia.publishing.style import BLACK, GREY, NAMES, ORANGE, RED, panels, shared_legend
+from mia_book.display import say, show_figure, show_table
+from mia_book.results import by_setting, duration, rounded
+from mia_book.speed import measure_speed
+from mia_book.style import BLACK, GREY, NAMES, ORANGE, RED, panels, shared_legend
 
 run = measure_speed(device, shrink) if measure else load_run("speed", results=results)
 if measure:

@@ -23,12 +23,12 @@ import sympy as sp
 from matplotlib.colors import LogNorm
 from scipy import optimize, stats
 
-from mia.publishing.display import say, show_checks, show_figure, show_formula
-from mia.publishing.style import BLACK, BLUE, GREY, MEMBER, NON_MEMBER, RED, panels, shades
 from mia.theory import expected_gap, loss_cdf, true_positive_rate
-from mia.theory.checks import Checks
-from mia.theory.simulation import Regression
 from mia.theory.tradeoff import best_interval
+from mia_book.checks import Checks
+from mia_book.display import say, show_checks, show_figure, show_formula
+from mia_book.simulation import Regression
+from mia_book.style import BLACK, BLUE, GREY, MEMBER, NON_MEMBER, RED, panels, shades
 
 model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 record, k = model.quantities, n - p

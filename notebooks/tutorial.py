@@ -56,8 +56,8 @@ print(result.top(5)[["attack_accuracy", "true_positive_rate", "reason", "label"]
 # ## The most and the least exposed
 
 # %%
-from mia.publishing.display import show_figure
-from mia.publishing.style import panels
+from mia_book.display import show_figure
+from mia_book.style import panels
 
 ranked = result.top(len(train))
 figure, grid = panels(20, 10, 1.15)

@@ -22,14 +22,13 @@ import pandas as pd
 from mia._devices import resolve_device
 from mia.attacks import spearman, tpr_at_fpr
 from mia.benchmark.ground_truth import Shadows
+from mia.benchmark.headline import mean_and_spread
 from mia.benchmark.pools import load_pool
-from mia.benchmark.prediction import predict
-from mia.benchmark.summaries import mean_and_spread
 from mia.benchmark.targets import open_target
-from mia.publishing.display import escaped, say, show_figure, show_table
-from mia.publishing.style import BLACK, BLUE, GREEN, GREY, panels
 from mia.training.ensemble import Ensemble
 from mia.training.store import default_store
+from mia_book.display import escaped, say, show_figure, show_table
+from mia_book.style import BLACK, BLUE, GREEN, GREY, panels
 
 chosen, pool = load_pool(setting, "cpu", shadows=shadows, targets=targets)
 if not (1 <= canaries <= len(pool) // 2 and 1 <= removed * len(pool) <= len(pool) / 2):
@@ -48,7 +47,7 @@ def study(records):
     for number, trained in enumerate(ensemble.models("target", targets)):
         target = open_target(ensemble, number, trained, device)
         predicted[number] = pd.Series(
-            predict(ensemble, target, device).columns()["attack_accuracy"], records[target.records]
+            target.law().success(0.01)["attack_accuracy"], records[target.records]
         )
     return Shadows(ensemble, "shadow", 0, shadows), pd.DataFrame(predicted).reindex(records)
 

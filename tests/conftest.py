@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+pytest_plugins = ["cases"]
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

@@ -4,16 +4,47 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+
+def _set_apart(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's logit, and classes × records of the others. One logit z stands for (0, z)."""
+    logits = np.pad(logits, ((0, 0), (1, 0))) if logits.shape[1] == 1 else logits
+    labels = labels.reshape(len(logits), -1)
+    own = labels.argmax(1) if labels.shape[1] > 1 else labels[:, 0].astype(int)
+    rivals, records = np.array(logits.T, dtype=np.float64, order="C"), np.arange(len(own))
+    on_label, rivals[own, records] = rivals[own, records], -np.inf
+    return on_label, rivals
 
 
 def margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """z_y − logsumexp(other logits), for records × classes: the label's log-odds."""
-    rivals = np.array(logits.T, dtype=np.float64, order="C")
-    records = np.arange(len(labels))
-    own = rivals[labels, records]
-    rivals[labels, records] = -np.inf
+    own, rivals = _set_apart(logits, labels)
     top = rivals.max(0)
     return np.asarray(own - top - np.log(np.exp(rivals - top).sum(0)))
+
+
+def residual(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """y − ŷ, for records × outputs, or for several models' at once."""
+    return np.asarray(targets.reshape(len(targets), -1).astype(np.float64) - predictions)
+
+
+def signal(outputs: np.ndarray, targets: np.ndarray, task: str) -> np.ndarray:
+    """One number per record that training on it raises: the margin, or −‖residual‖."""
+    if task == "classification":
+        return margin(outputs, targets)
+    return np.asarray(-np.linalg.norm(residual(outputs, targets), axis=-1))
+
+
+def signal_gradient(outputs: np.ndarray, targets: np.ndarray, task: str) -> np.ndarray:
+    """Records × outputs: the gradient of `signal`. At a residual of 0 any unit vector will do."""
+    if task == "classification":
+        _, rivals = _set_apart(outputs, targets)
+        return np.asarray(np.isneginf(rivals) - softmax(rivals, axis=0)).T
+    errors = residual(outputs, targets)
+    lengths = np.linalg.norm(errors, axis=1, keepdims=True)
+    unit = np.full_like(errors, errors.shape[1] ** -0.5)
+    return np.asarray(np.divide(errors, lengths, out=unit, where=lengths > 0))
 
 
 def check_ensemble(

@@ -1,6 +1,7 @@
-"""From a user's model and data to scores and a report."""
+"""The audit itself: from a user's model or arrays to a result, its files and its report."""
 
 from mia.auditing.api import audit
+from mia.auditing.arrays import score
 from mia.auditing.result import Audit
 
-__all__ = ["Audit", "audit"]
+__all__ = ["Audit", "audit", "score"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,18 @@ import pandas as pd
 import torch
 from torch import nn
 
+from mia._arrays import as_array
 from mia._devices import resolve_device
-from mia.auditing.labels import as_array
-from mia.auditing.reading import Reader, Reading, column, per_record, unpack
+from mia.auditing.assembly import assemble
 from mia.auditing.result import Audit
-from mia.auditing.scoring import Options, score_layer, settled, signal_law, signals
-from mia.scores.exposure import learned_gain
+from mia.exposure.gain import HoldoutEstimator, ShadowEstimator
+from mia.exposure.last_layer import LastLayerEstimator
+from mia.exposure.law import Estimator, check_fpr
+from mia.models.data import Data, column, per_record, unpack
+from mia.models.labels import Labelled, label
+from mia.models.model import Model
+from mia.models.pytorch import TorchModel
+from mia.models.scikit_learn import ScikitModel
 
 _MOST_SHADOWS = 4
 
@@ -103,72 +110,78 @@ def audit(
         raise ValueError(f"batch_size must be a whole number above 0, got {batch_size!r}.")
     if len(shadows) > _MOST_SHADOWS or (shadows and holdout is not None):
         raise ValueError(f"Pass either holdout, or at most {_MOST_SHADOWS} shadows.")
+    check_fpr(fpr)
+    estimator: Estimator = LastLayerEstimator(
+        resolve_device(device), ridge, label_smoothing, method
+    )
     data, targets = unpack(data, targets)
     weights = column(data, "sample_weight", sample_weight)
-    chosen = resolve_device(device)
-    options = Options(
-        task, ridge, label_smoothing, class_weight, weights, classes, fpr, method, chosen
-    )
     index, grouping = column(data, "ids", ids), column(data, "groups", groups)
     not_inputs = [ids, sample_weight]
     if isinstance(groups, str) and isinstance(model, nn.Module):
         not_inputs += [groups] * (as_array(grouping).dtype.kind in "OUS")
-    read = Reader(head, preprocess, batch_size, tuple(not_inputs))
-    own = read(model, data, targets, None if weights is None else float(as_array(weights).sum()))
-    count = len(own.layer.outputs)
+    total_weight = None if weights is None else float(as_array(weights).sum())
+    records = Data(data, targets, tuple(not_inputs), total_weight)
+
+    open_model = partial(_as_model, preprocess=preprocess, batch_size=batch_size)
+    reading = open_model(model, head).read(records)
     if index is not None:
-        index = pd.Index(
-            per_record("ids", index, count), name=ids if isinstance(ids, str) else "id"
-        )
-    elif (index := own.ids) is None:
-        index = pd.RangeIndex(count, name="record")
-    grouping = None if grouping is None else per_record("groups", grouping, count)
-
-    if holdout is not None or shadows:
-        options = settled(own.layer, own.targets, options)
-    held_out = None
+        index = per_record("ids", index, len(reading.outputs))
+        reading.ids = pd.Index(index, name=ids if isinstance(ids, str) else "id")
+    members = label(reading, task, classes, class_weight, weights)
     if holdout is not None:
-        inputs, labels = unpack(holdout, None)
-        labels = targets if labels is None and isinstance(targets, str) else labels
-        held_out = _held_out_signals(own, lambda: read(model, inputs, labels), options)
-    read_shadow = replace(read, head=head if isinstance(head, str) else None)
-    gains = [_shadow_gain(read_shadow, *pair, data, targets, count, options) for pair in shadows]
-    table, info = score_layer(
-        own.layer, own.targets, options, held_out=held_out, shadow_gains=gains
-    )
-    if grouping is not None:
-        table["group"], info["groups"] = grouping, groups if isinstance(groups, str) else "group"
-    return Audit(table.set_axis(index), info, own.record)
+        held_out = _held_out(open_model(model, head), holdout, records, members)
+        estimator = HoldoutEstimator(estimator, held_out.signals())
+    elif shadows:
+        models = ((open_model(m, head if isinstance(head, str) else None), i) for m, i in shadows)
+        sides = (_both_sides(*pair, records, members, class_weight, weights) for pair in models)
+        estimator = ShadowEstimator(estimator, sides)
+    by = groups if isinstance(groups, str) else "group"
+    return assemble(members, estimator, fpr, grouping, by)
 
 
-def _held_out_signals(own: Reading, read: Callable[[], Reading], options: Options) -> np.ndarray:
+def _as_model(model: Any, head: Any, preprocess: Any, batch_size: int) -> Model:
+    """The kind that can read a user's model."""
+    if isinstance(model, nn.Module):
+        return TorchModel(model, head, preprocess, batch_size)
+    if not hasattr(model, "get_params"):
+        raise TypeError(
+            f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn "
+            "estimator. Pass its last layer's features and outputs to mia.score instead."
+        )
+    if head is not None or preprocess is not None:
+        raise ValueError("head and preprocess are for PyTorch models. Use a Pipeline.")
+    return ScikitModel(model)
+
+
+def _held_out(model: Model, holdout: Any, records: Data, members: Labelled) -> Labelled:
+    """The model on `holdout`, which must not be its training records over again."""
+    inputs, targets = unpack(holdout, None)
+    targets = records.targets if targets is None and isinstance(records.targets, str) else targets
     try:
-        other = read()
-        values = signals(other.layer, other.targets, options)
+        reading = model.read(replace(records, inputs=inputs, targets=targets))
+        held_out = label(reading, members.task, members.classes)
     except ValueError as error:
+        message = f"In holdout, passed like data or as (inputs, targets): {error}"
+        raise ValueError(message) from error
+    known = {row.tobytes() for row in members.reading.outputs}
+    count, seen = len(reading.outputs), sum(row.tobytes() in known for row in reading.outputs)
+    if count < 2 or (seen > count / 2 and len(known) > len(members.targets) / 2):
         raise ValueError(
-            f"In holdout, passed like data or as (inputs, targets): {error}"
-        ) from error
-    members = {row.tobytes() for row in own.layer.outputs}
-    seen = sum(row.tobytes() in members for row in other.layer.outputs)
-    if len(values) < 2 or (seen > len(values) / 2 and len(members) > len(own.targets) / 2):
-        raise ValueError(
-            f"holdout has {len(values)} records, and {seen} of them give a training record's very "
+            f"holdout has {count} records, and {seen} of them give a training record's very "
             "output. Pass at least two records, and only ones that the model never saw."
         )
-    return values
+    return held_out
 
 
-def _shadow_gain(
-    read: Reader, model: Any, members: Any, data: Any, targets: Any, count: int, options: Options
-) -> float:
-    members = per_record("A shadow's members", members, count)
-    if members.dtype != bool or not 2 <= members.sum() <= count - 2:
+def _both_sides(
+    shadow: Model, mask: Any, records: Data, like: Labelled, class_weight: Any, weights: Any
+) -> tuple[Labelled, Labelled]:
+    """A shadow on the records that `mask` marks as its members, and on the others."""
+    mask = per_record("A shadow's members", mask, count := len(like.targets))
+    if mask.dtype != bool or not 2 <= mask.sum() <= count - 2:
         raise ValueError("A shadow's members must be a boolean mask that marks part of data.")
-    weights = None if options.sample_weight is None else as_array(options.sample_weight)[members]
-    layer, labels, _, _ = read(
-        model, data, targets, float(members.sum() if weights is None else weights.sum())
-    )
-    law = signal_law(layer.part(members), labels[members], replace(options, sample_weight=weights))
-    held_out = signals(layer.part(~members), labels[~members], options)
-    return learned_gain(law["shift"], law["signal"], held_out)[0]
+    weights = (np.ones(count) if weights is None else as_array(weights))[mask]
+    reading = shadow.read(replace(records, total_weight=float(weights.sum())))
+    own = label(reading.part(mask), like.task, like.classes, class_weight, weights)
+    return own, label(reading.part(~mask), like.task, like.classes)

@@ -13,8 +13,8 @@ import torch
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mia._extras import require
-from mia.auditing.scoring import STANDING_OUT
 
+STANDING_OUT = 0.8  # a record is "unusual" or "badly fitted" above this quantile
 _HIGH = 0.75  # halfway between a coin toss and certainty
 _GROUPS_SHOWN = 30
 _LONGEST_TEXT = 600
@@ -67,28 +67,14 @@ def _notes(info: Mapping[str, Any]) -> list[str]:
 
 
 def _by(table: pd.DataFrame, column: str, title: str) -> dict[str, Any]:
-    keys = table[column].astype(object).where(table[column].notna(), "(missing)").to_numpy()
-    if (
-        table[column].dtype.kind in "fiu"
-        and column == "group"
-        and table[column].nunique() > _GROUPS_SHOWN
-    ):
-        keys = (
-            pd.qcut(table[column], 5, duplicates="drop")
-            .astype(object)
-            .fillna("(missing)")
-            .to_numpy()
-        )
-    summary = (
-        table["attack_accuracy"]
-        .groupby(keys, sort=False)
-        .agg(
-            records="size", mean="mean", highest="max", high=lambda values: (values >= _HIGH).sum()
-        )
-    )
-    rows = (
-        summary.sort_values("mean", ascending=False).head(_GROUPS_SHOWN).reset_index(names="name")
-    )
+    values = table[column]
+    if column == "group" and values.dtype.kind in "fiu" and values.nunique() > _GROUPS_SHOWN:
+        values = pd.qcut(values, 5, duplicates="drop")
+    keys = values.astype(object).where(values.notna(), "(missing)").to_numpy()
+    groups = table["attack_accuracy"].groupby(keys, sort=False)
+    summary = groups.agg(records="size", mean="mean", highest="max")
+    summary["high"] = groups.agg(lambda accuracy: (accuracy >= _HIGH).sum()).astype(int)
+    rows = summary.nlargest(_GROUPS_SHOWN, "mean").reset_index(names="name")
     return {"title": title, "rows": rows.to_dict("records"), "hidden": len(summary) - len(rows)}
 
 
@@ -96,11 +82,8 @@ def _picture(record: Any) -> Any:
     """A PIL image, if `record` is one or has the shape of one."""
     if hasattr(record, "getpixel"):
         return record.convert("RGB")
-    if (
-        not isinstance(record, np.ndarray)
-        or record.ndim not in (2, 3)
-        or record.dtype.kind not in "uif"
-    ):
+    is_numeric = isinstance(record, np.ndarray) and record.dtype.kind in "uif"
+    if not is_numeric or record.ndim not in (2, 3):
         return None
     if record.ndim == 3 and record.shape[2] not in (1, 3):
         if record.shape[0] not in (1, 3):

@@ -15,13 +15,14 @@ from mia._progress import progress
 from mia.benchmark import full_influence as whole_network
 from mia.benchmark import prediction
 from mia.benchmark.comparison import SHOWN_SCORES, comparison_tables
-from mia.benchmark.ground_truth import Shadows, attacks_for, remembered
+from mia.benchmark.ground_truth import Shadows, attacks_for, cached_arrays
 from mia.benchmark.plain import plain_seconds
 from mia.benchmark.pools import load_pool
 from mia.benchmark.runs import Run, provenance
 from mia.benchmark.settings import Setting
-from mia.benchmark.targets import OpenTarget, kronecker_agreement, open_target, score_target
-from mia.scores.engine import check_ridge
+from mia.benchmark.targets import OpenTarget, open_target
+from mia.exposure.law import SignalLaw
+from mia.scores.problem import check_ridge
 from mia.training.ensemble import Ensemble
 from mia.training.store import Trained, default_store
 
@@ -30,7 +31,7 @@ class _Scored(NamedTuple):
     tables: list[pd.DataFrame]
     facts: pd.DataFrame
     influence: list[pd.DataFrame]
-    predicted: list[dict[str, prediction.Prediction]]
+    predicted: list[dict[str, SignalLaw]]
 
 
 def run_benchmark(
@@ -126,7 +127,7 @@ def run_benchmark(
         seconds["full_influence_per_record"] = float(tables["influence"].pop("seconds").mean())
     if ensemble.data.classes > 2:
         opened = open_target(ensemble, 0, trained[0], here)
-        tables["kronecker"] = pd.DataFrame([kronecker_agreement(ensemble, opened, here)])
+        tables["kronecker"] = pd.DataFrame([opened.kronecker_agreement()])
     overrides = {**asked, "ridge": ridge}
     manifest = {
         **_description(chosen, ensemble, trained, shadow_models),
@@ -146,32 +147,28 @@ def _score_targets(
     ridge: float | str | None,
     device: torch.device,
 ) -> _Scored:
-    scored, facts, influence, predictions, rules = [], [], [], [], {}
+    scored, facts, influence, laws, rules = [], [], [], [], {}
     with progress("Scoring targets", len(trained), "model") as bar:
         for number, model in enumerate(trained):
             target = open_target(ensemble, number, model, device)
-            table, fact = score_target(ensemble, target, ridge, device)
-            predictions.append(prediction.predict(ensemble, target, device))
+            table, fact = target.scores(ridge)
+            laws.append(target.law())
             if number == 0:
-                for rule, value in prediction.other_ridges(ensemble, target, device).items():
-                    rules[rule] = prediction.predict(ensemble, target, device, value)
-                    fact[rule] = value
-            scored.append(
-                table.assign(attack_accuracy=predictions[-1].columns()["attack_accuracy"])
-            )
+                fact |= (ridges := target.other_ridges())
+                rules = {rule: target.law(value) for rule, value in ridges.items()}
+            scored.append(table.assign(**laws[-1].success(0.01, ["attack_accuracy"])))
             facts.append(fact)
             if setting.influence_sample and number < setting.influence_targets:
-                sample = _sampled_influence(setting, ensemble, number, target, device)
+                sample = _sampled_influence(setting, number, target)
                 influence.append(sample.join(table[SHOWN_SCORES], on="record"))
             bar.update()
-    predicted = [prediction.variants(predictions, number) for number in range(len(trained))]
+    predicted = [prediction.variants(laws, number) for number in range(len(trained))]
     predicted[0] |= rules
     return _Scored(scored, pd.DataFrame(facts), influence, predicted)
 
 
-def _sampled_influence(
-    setting: Setting, ensemble: Ensemble, number: int, target: OpenTarget, device: torch.device
-) -> pd.DataFrame:
+def _sampled_influence(setting: Setting, number: int, target: OpenTarget) -> pd.DataFrame:
+    ensemble, device = target.ensemble, target.estimator.device
     sizes = [setting.influence_sample, setting.hessian_sample]
 
     def compute() -> dict[str, Any]:
@@ -189,7 +186,7 @@ def _sampled_influence(
             "seconds": seconds,
         }
 
-    columns = remembered(ensemble, [number, *sizes], [Path(whole_network.__file__)], compute)
+    columns = cached_arrays(ensemble, [number, *sizes], [Path(whole_network.__file__)], compute)
     return pd.DataFrame({"target": number, **columns})
 
 

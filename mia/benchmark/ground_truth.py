@@ -15,7 +15,7 @@ import torch
 from mia._devices import device_seconds
 from mia._files import PACKAGE, digest
 from mia.attacks import lira, rmia, shokri, success_rate, tpr_at_fpr
-from mia.attacks.signals import margin
+from mia.attacks.signals import margin, residual
 from mia.training.datasets import Dataset
 from mia.training.ensemble import Ensemble
 from mia.training.store import read_arrays, write_arrays
@@ -36,13 +36,13 @@ def attacks_for(dataset: Dataset, wanted: list[str] | None) -> list[str]:
     return possible if wanted is None else list(dict.fromkeys(wanted))
 
 
-def remembered(
+def cached_arrays(
     ensemble: Ensemble, key: Any, sources: list[Path], compute: Callable[[], dict[str, Any]]
 ) -> dict[str, np.ndarray]:
     """Arrays derived from stored models, kept beside them until the code in `sources` changes."""
     identity = [key, ensemble.seed, digest(*sources), version("scikit-learn")]
     name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
-    path = ensemble.shelf.folder / "derived" / f"{name}.npz"
+    path = ensemble.folder.path / "derived" / f"{name}.npz"
     if (stored := read_arrays(path)) is None:
         write_arrays(path, arrays := compute(), {})
         return {name: np.asarray(value) for name, value in arrays.items()}
@@ -76,7 +76,7 @@ class Shadows:
         dataset = self.ensemble.dataset
         if dataset.class_names:
             return np.stack([margin(logits, dataset.targets) for logits in self.outputs])
-        return np.asarray(dataset.targets - self.outputs[..., 0])
+        return residual(self.outputs, dataset.targets)[..., 0]
 
     def signal(self, attack: str) -> np.ndarray:
         """What a variant of LiRA watches. For a regressor the paper's is −(squared error)."""
@@ -120,4 +120,4 @@ class Shadows:
             return {"asr": rates, "tpr": curve, "seconds": seconds}
 
         key = [attack, self.role, self.start, self.stop]
-        return remembered(self.ensemble, key, [PACKAGE / "attacks", Path(__file__)], compute)
+        return cached_arrays(self.ensemble, key, [PACKAGE / "attacks", Path(__file__)], compute)

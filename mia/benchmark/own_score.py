@@ -75,11 +75,10 @@ def evaluate_score(
     }
     for number, trained in enumerate(ensemble.models("target", targets or facts["targets"])):
         opened = open_target(ensemble, number, trained, chosen)
-        records, layer = opened.records, opened.layer
-        members = (ensemble.data.inputs[records], dataset.targets[records])
-        target = Target(
-            opened.network, *members, layer.features, layer.outputs, trained.epoch_losses
-        )
+        records, outputs = opened.records, opened.members.reading.outputs
+        features = np.asarray(opened.estimator.problem(opened.members).records.features)
+        members = ensemble.data.inputs[records], dataset.targets[records]
+        target = Target(opened.network, *members, features, outputs, trained.epoch_losses)
         values = np.asarray(score(target), dtype=float)
         if values.shape != records.shape:
             raise ValueError(f"score returned shape {values.shape}. Return {len(records)} numbers.")

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mia.auditing import sheets
-from mia.auditing.tables import design, read_table
 from mia.benchmark.settings import Setting, load_setting, make_setting
+from mia.tables.design import design
+from mia.tables.sheets import SUFFIXES
+from mia.tables.table import read_table
 from mia.training.datasets import Dataset, load_dataset, take_pool
 
 _TABLE_RECIPES = {
@@ -18,7 +19,7 @@ _TABLE_RECIPES = {
 
 
 def _is_table(name: str) -> bool:
-    return Path(name).suffix.lower() in sheets.SUFFIXES
+    return Path(name).suffix.lower() in SUFFIXES
 
 
 def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:

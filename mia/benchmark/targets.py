@@ -9,10 +9,17 @@ from torch import nn
 
 from mia._devices import device_seconds
 from mia.attacks import top_k_recall
-from mia.auditing import torch_models
-from mia.auditing.batches import Batches
-from mia.auditing.layer import LastLayer
-from mia.auditing.scoring import Options, score_layer
+from mia.attacks.signals import signal
+from mia.exposure.gain import HoldoutEstimator
+from mia.exposure.last_layer import LastLayerEstimator
+from mia.exposure.law import SignalLaw
+from mia.models.data import Data
+from mia.models.labels import Labelled, label
+from mia.models.pytorch import TorchModel
+from mia.scores.columns import column_names, paper_scores
+from mia.scores.hessian import feature_gram
+from mia.scores.ridge import infer_ridges
+from mia.scores.weights import head_weights
 from mia.training.ensemble import Ensemble
 from mia.training.networks import restore
 from mia.training.store import Trained
@@ -22,72 +29,81 @@ PAPER_DAMPING = 1e-5
 
 @dataclass
 class OpenTarget:
-    """A target model, with its last layer on its members."""
+    """A target model, read on its members."""
 
+    ensemble: Ensemble
+    trained: Trained
     network: nn.Module
     records: np.ndarray  # the members' positions in the pool
-    layer: LastLayer
-    trained: Trained
+    members: Labelled
+    estimator: LastLayerEstimator  # as an audit would have it
     seconds: float  # to run it over its members
+
+    def law(self, ridge: float | str = "auto") -> SignalLaw:
+        """What an audit finds, with the other half of the pool as a network's holdout."""
+        estimator, layer = replace(self.estimator, ridge=ridge), self.members.reading.layer
+        if not (layer and layer.learned_features):
+            return estimator(self.members).law
+        signals = signal(self.trained.outputs, self.ensemble.data.targets, self.members.task)
+        return HoldoutEstimator(estimator, np.delete(signals, self.records))(self.members).law
+
+    def scores(self, ridge: float | str | None) -> tuple[pd.DataFrame, dict[str, float]]:
+        """The rankings of the members, indexed by record, with their seconds and ridges.
+
+        The paper's columns use one-hot labels, and `ridge` or else the paper's damping. Their twins
+        end in ``_smoothed`` for the loss as trained, and in ``_auto`` for the inferred ridge.
+        ``lt_iqr`` is the interquartile range of a record's loss over the epochs.
+        """
+        recipe, device = self.ensemble.recipe, self.estimator.device
+        ridge = PAPER_DAMPING + recipe.alpha if ridge is None else ridge
+        names, began = column_names(self.members.task), device_seconds(device)
+        problem = LastLayerEstimator(device, ridge).problem(self.members)
+        table = pd.DataFrame(paper_scores(problem, names)[0], pd.Index(self.records, name="record"))
+        facts = {"seconds": self.seconds + device_seconds(device) - began}
+        variants = {"auto": (replace(problem, ridge="auto"), names[names.index("leverage") :])}
+        if recipe.label_smoothing:
+            smoothed = replace(problem, label_smoothing=recipe.label_smoothing)
+            variants["smoothed"] = smoothed, ["loss", "gradient_norm", "influence", "newton"]
+            variants["smoothed_auto"] = replace(smoothed, ridge="auto"), ["influence", "newton"]
+        for suffix, variant in variants.items():
+            columns, used = paper_scores(*variant)
+            table = table.join(pd.DataFrame(columns, table.index).add_suffix(f"_{suffix}"))
+            facts[suffix] = used["ridge"]
+        if (losses := self.trained.epoch_losses) is not None:
+            table["lt_iqr"] = np.subtract(*np.quantile(losses, [0.75, 0.25], axis=0))
+        return table, facts
+
+    def other_ridges(self) -> dict[str, float]:
+        """The rules that ``ridge="auto"`` was chosen over, and what each gives."""
+        problem = self.estimator.problem(self.members)
+        found = infer_ridges(problem, feature_gram(problem), head_weights(problem))
+        return {
+            "damping": PAPER_DAMPING,
+            "stationary": found.stationary,
+            "evidence": found.evidence,
+        }
+
+    def kronecker_agreement(self) -> dict[str, float]:
+        """The share of each exact score's top 1% that its Kronecker twin has in its top 5%."""
+        estimates = (
+            replace(self.estimator, method=m)(self.members) for m in ("exact", "kronecker")
+        )
+        exact, approximate = (e.columns | e.law.success(0.01) for e in estimates)
+        names = ("influence", "newton", "attack_accuracy")
+        return {name: top_k_recall(exact[name], approximate[name]) for name in names}
 
 
 def open_target(
     ensemble: Ensemble, number: int, trained: Trained, device: torch.device
 ) -> OpenTarget:
     """Restore a stored target, and run it over its members."""
-    data = ensemble.data
-    network = restore(ensemble.recipe, data, trained.weights).to(device)
-    records = np.flatnonzero(ensemble.ids("target", number + 1)[number].members(len(data.targets)))
+    data, recipe = ensemble.data, ensemble.recipe
+    network = restore(recipe, data, trained.weights).to(device)
+    records = np.flatnonzero(ensemble.members("target", number + 1)[number])
+    model = TorchModel(network, batch_size=1024 if data.inputs.dtype.kind == "f" else 64)
     began = device_seconds(device)
-    batches = Batches(data.inputs[records], None, 1024 if data.inputs.dtype.kind == "f" else 64)
-    layer, _ = torch_models.extract(network, batches)
-    layer.task = "classification" if data.classes else "regression"
-    return OpenTarget(network, records, layer, trained, device_seconds(device) - began)
-
-
-def score_target(
-    ensemble: Ensemble, target: OpenTarget, ridge: float | str | None, device: torch.device
-) -> tuple[pd.DataFrame, dict[str, float]]:
-    """Every score of one target, indexed by record, with the seconds and ridges of the scoring.
-
-    The paper's columns use one-hot labels, and `ridge` or else the paper's damping. Their twins
-    end in ``_smoothed`` for the loss as trained, and in ``_auto`` for the inferred ridge.
-    ``lt_iqr`` is the interquartile range of a record's loss over the epochs.
-    """
-    recipe, labels = ensemble.recipe, ensemble.data.targets[target.records]
-    ridge = PAPER_DAMPING + recipe.alpha if ridge is None else ridge
-    dependent = ["leverage", "influence", "newton"] + ["exact_gap"] * (not ensemble.data.classes)
-    names = ["loss", "gradient_norm", *["entropy"] * bool(ensemble.data.classes), *dependent]
-    began = device_seconds(device)
-    table, _ = score_layer(target.layer, labels, Options(ridge=ridge, device=device), names)
-    facts = {"seconds": target.seconds + device_seconds(device) - began}
-    variants: list[tuple[str, float | str, float, list[str]]] = [("auto", "auto", 0.0, dependent)]
-    if smoothing := recipe.label_smoothing:
-        variants += [
-            ("smoothed", ridge, smoothing, ["loss", "gradient_norm", "influence", "newton"]),
-            ("smoothed_auto", "auto", smoothing, ["influence", "newton"]),
-        ]
-    for suffix, penalty, smoothing, names in variants:
-        options = Options(ridge=penalty, label_smoothing=smoothing, device=device)
-        variant, info = score_layer(target.layer, labels, options, names)
-        table = table.join(variant.add_suffix(f"_{suffix}"))
-        facts[suffix] = info["ridge"]
-    if (losses := target.trained.epoch_losses) is not None:
-        table["lt_iqr"] = np.subtract(*np.quantile(losses, [0.75, 0.25], axis=0))
-    return table.set_axis(pd.Index(target.records, name="record")), facts
-
-
-def kronecker_agreement(
-    ensemble: Ensemble, target: OpenTarget, device: torch.device
-) -> dict[str, float]:
-    """The share of each exact score's top 1% that is in its Kronecker approximation's top 5%."""
-    names, labels = (
-        ["influence", "newton", "attack_accuracy"],
-        ensemble.data.targets[target.records],
-    )
-    options = Options(label_smoothing=ensemble.recipe.label_smoothing, device=device)
-    exact, approximate = (
-        score_layer(target.layer, labels, replace(options, method=method), names)[0]
-        for method in ("exact", "kronecker")
-    )
-    return {name: top_k_recall(exact[name], approximate[name]) for name in names}
+    reading = model.read(Data(data.inputs[records], data.targets[records]))
+    members = label(reading, "classification" if data.classes else "regression")
+    estimator = LastLayerEstimator(device, label_smoothing=recipe.label_smoothing)
+    seconds = device_seconds(device) - began
+    return OpenTarget(ensemble, trained, network, records, members, estimator, seconds)

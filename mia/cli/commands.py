@@ -13,10 +13,12 @@ from mia._extras import require
 def audit(options: Namespace) -> None:
     if not options.file.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(options.file))
+    from mia._devices import resolve_device
     from mia.auditing.files import audit_arrays, audit_table
     from mia.auditing.result import check_destination
-    from mia.auditing.scoring import Options
-    from mia.auditing.tables import read_table
+    from mia.exposure.last_layer import LastLayerEstimator
+    from mia.exposure.law import check_fpr
+    from mia.tables.table import read_table
 
     for path in options.out:
         check_destination(path)
@@ -25,15 +27,16 @@ def audit(options: Namespace) -> None:
     pages = [path for path in options.out if path.suffix.lower() == ".html"]
     if options.show_records and not pages:
         raise ValueError("--show-records needs a page to show them in. Add --out report.html.")
-    names = ("task", "ridge", "label_smoothing", "fpr", "method", "device")
-    chosen = Options(**{name: getattr(options, name) for name in names})
+    check_fpr(fpr := options.fpr)
+    device = resolve_device(options.device)
+    estimator = LastLayerEstimator(device, options.ridge, options.label_smoothing, options.method)
     if options.file.suffix.lower() == ".npz":
-        for name in ("target", "id", "by", "ignore", "decimal", "model", "text"):
+        for name in ("target", "id", "by", "ignore", "decimal", "encoding", "model", "text"):
             if getattr(options, name):
                 raise ValueError(
                     f"--{name} is for tables. An .npz holds its ids and groups as arrays."
                 )
-        result = audit_arrays(options.file, chosen)
+        result = audit_arrays(options.file, options.task, estimator, fpr)
     else:
         if not options.target and not options.model:
             raise ValueError("A table needs --target COLUMN, the column that the model predicts.")
@@ -46,8 +49,9 @@ def audit(options: Namespace) -> None:
             id_column=options.id,
             ignore=options.ignore,
             decimal=options.decimal,
+            encoding=options.encoding,
         )
-        result = audit_table(table, chosen, model=options.model, text=options.text, by=options.by)
+        result = audit_table(table, estimator, fpr, options.model, options.text, options.by)
     print(result)
     for path in options.out:
         result.save(path, show_records=options.show_records and path in pages)
@@ -63,26 +67,17 @@ def _json_or_text(text: str) -> Any:
 
 def benchmark(options: Namespace) -> None:
     from mia.benchmark import load_run, run_benchmark
+    from mia.benchmark.headline import headline
     from mia.benchmark.runs import destination, differences
     from mia.benchmark.settings import paper_settings
-    from mia.benchmark.speed import measure_speed
-    from mia.benchmark.summaries import headline
+    from mia_book.speed import measure_speed
 
     root = destination(options.out, options.record)
     if options.setting == "speed":
         print(f"Saved {measure_speed(options.device).save(root)}")
         return
-    names = (
-        "scale",
-        "pool",
-        "shadows",
-        "targets",
-        "check_shadows",
-        "seed",
-        "device",
-        "ridge",
-        "store",
-    )
+    sizes = ("scale", "pool", "shadows", "targets", "check_shadows")
+    names = (*sizes, "seed", "device", "ridge", "store")
     with ExitStack() as stack:
         client = None
         if options.scheduler:
@@ -116,7 +111,7 @@ def _need_book_extra() -> None:
 
 def run(options: Namespace) -> None:
     _need_book_extra()
-    from mia.publishing.notebooks import run_notebook
+    from mia_book.notebooks import run_notebook
 
     for path in run_notebook(options.notebook, dict(options.parameter), options.out):
         print(f"Saved {path}")
@@ -124,7 +119,7 @@ def run(options: Namespace) -> None:
 
 def book(options: Namespace) -> None:
     _need_book_extra()
-    from mia.publishing.book import build_book
+    from mia_book.build import build_book
 
     for path in build_book(options.out, options.results, dict(options.parameter), pdf=options.pdf):
         print(f"Built {path}")

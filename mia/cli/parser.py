@@ -38,6 +38,7 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add("--by", metavar="COLUMN", help="also report the risk by this column")
     add("--ignore", metavar="COLUMN", action="append", default=[], help="not an input; repeatable")
     add("--decimal", choices=".,", metavar="MARK", help=". or , where the file leaves it open")
+    add("--encoding", help="of a text file that is not in UTF-8, UTF-16 or Windows-1252")
     add("--model", help="a Hugging Face text classifier, in place of fitting a linear model")
     add("--text", metavar="COLUMN", help="the texts for --model")
 
@@ -84,14 +85,8 @@ def _book(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default=Path("_build"), metavar="FOLDER", help="to build in (_build)")
     add("--results", type=Path, metavar="FOLDER", help="take these runs in place of recorded ones")
     add("--pdf", action="store_true", help="also build the PDF, which needs TeX")
-    add(
-        "-p",
-        "--parameter",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NOTEBOOK.NAME", "VALUE"),
-    )
+    pair = ("NOTEBOOK.NAME", "VALUE")
+    add("-p", "--parameter", nargs=2, action="append", default=[], metavar=pair)
 
 
 COMMANDS = {

@@ -1,5 +1,1 @@
-"""Scores per record, from a last layer's features, outputs and targets."""
-
-from mia.scores.api import score
-
-__all__ = ["score"]
+"""The paper's scores: from a last layer's arrays to leverage, influence and Newton."""

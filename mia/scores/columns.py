@@ -1,27 +1,30 @@
-"""The passes over the records that fill each column of the result."""
+"""The passes over the records that fill the paper's columns."""
 
-import tempfile
 import warnings
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
-from mia.scores.hessian import Hessian
+from mia.scores.inverse import Inverse, invert_hessian
 from mia.scores.problem import Chunk, Problem
+from mia.scores.removal import Removal
 
-_UNDETERMINED = 1e9  # Newton over influence, where 1 − leverage is no more than rounding error
-_SPOOL_BYTES = 2**24
+_BASELINES = ("loss", "gradient_norm", "entropy")
+_FROM_HESSIAN = ("leverage", "influence", "newton", "exact_gap")
+_ONLY_FOR = {"entropy": "classification", "exact_gap": "regression"}
 
-# How far membership moves the attack's signal, and how much the signal varies either way.
-SIGNAL = ("shift", "spread_in", "spread_out")
+
+def column_names(task: str) -> list[str]:
+    """The paper's columns that have a meaning for `task`."""
+    return [name for name in (*_BASELINES, *_FROM_HESSIAN) if _ONLY_FOR.get(name, task) == task]
 
 
 class Columns(dict[str, np.ndarray]):
     """The wanted columns. Values for any other are dropped."""
 
-    def __init__(self, names: list[str], records: int) -> None:
+    def __init__(self, names: Iterable[str], records: int) -> None:
         super().__init__({name: np.empty(records) for name in names})
 
     def put(self, chunk: Chunk, **values: torch.Tensor) -> None:
@@ -29,91 +32,53 @@ class Columns(dict[str, np.ndarray]):
             self[name][chunk.rows] = values[name].cpu().numpy()
 
 
-def fill_baselines(problem: Problem, columns: Columns) -> None:
-    """The columns that need no Hessian."""
-    for chunk in problem.chunks("Losses"):
+def baselines(problem: Problem, names: Iterable[str]) -> Columns:
+    """The columns called `names`, with those filled that need no Hessian."""
+    columns = Columns(names, len(problem.records))
+    for chunk in problem.chunks("Losses") if columns.keys() & set(_BASELINES) else ():
         columns.put(chunk, loss=chunk.loss.value)
         if "entropy" in columns:
             columns.put(chunk, entropy=chunk.cross_entropy.entropy)
-        if "signal" in columns:
-            columns.put(chunk, signal=chunk.loss.signal)
         if "gradient_norm" in columns:
             columns.put(chunk, gradient_norm=chunk.gradient_norm())
+    return columns
 
 
-def remaining_step(
-    problem: Problem, hessian: Hessian, weights: torch.Tensor, ridge: float
-) -> torch.Tensor:
-    """H⁻¹∇L: the Newton step that training has left untaken."""
-    gradient = torch.nn.functional.pad(ridge * weights, (0, 0, int(problem.intercept), 0))
-    for chunk in problem.chunks("Gradient"):
-        gradient.addmm_(chunk.design.T, chunk.weight[:, None] * chunk.loss.gradient)
-    return hessian.solve(hessian.coordinates(gradient))
-
-
-def _leave_one_out(
+def removals(
     problem: Problem,
-    hessian: Hessian,
+    inverse: Inverse,
     columns: Columns,
-    step: torch.Tensor | None,
-    spool: IO[bytes] | None,
-) -> Iterator[tuple[Chunk, torch.Tensor]]:
-    """Fill the paper's columns, and yield each record's pull on the fit as the half changes."""
-    undetermined, first = 0, 0
-    for chunk in problem.chunks("Scores", hessian.chunk_size):
-        loss, weight = chunk.loss, chunk.weight
-        vectors = [loss.gradient] if spool is None else [loss.gradient, loss.signal_gradient]
-        given = hessian.coordinates(torch.stack(vectors, 2))
-        leverage, corrected, applied, moved = hessian.blocks(chunk, given)
-        influence = (loss.scale * weight * (given * applied)[..., 0].sum(1)).clamp_min(0)
-        newton = loss.scale * weight * (given * moved)[..., 0].sum(1)
-        unsure = (newton < influence / 2 - 1e-12) | (newton > _UNDETERMINED * influence + 1e-12)
-        unsure |= (leverage > 1 - 1 / _UNDETERMINED) & (problem.classes <= 2)
-        if unsure.any():
-            first = first if undetermined else chunk.rows.start + int(unsure.nonzero()[0])
-            undetermined += int(unsure.sum())
-        newton = torch.maximum(newton.abs(), influence)
-        # Redrawing half of the pool: the ½ of a finite population, less the jackknife's excess.
-        slack = torch.where(newton > 0, influence / newton, 1)
-        share = (slack / (1 + slack)).sqrt()[:, None]
-        if step is not None:
-            newton -= loss.scale * (corrected[..., 0] * (chunk.design @ step)).sum(1)
-        columns.put(chunk, leverage=leverage, influence=influence, newton=newton)
+    direction: Callable[[Chunk], torch.Tensor | None] = lambda chunk: None,
+) -> Iterator[Removal]:
+    """Each chunk's removals, which fill the rest of the paper's columns as they go by."""
+    undetermined: list[int] = []
+    for chunk in problem.chunks("Scores", inverse.hessian.chunk_size):
+        removal = Removal(inverse.hessian, chunk, direction(chunk))
+        newton = removal.guarded_newton
+        if inverse.untaken_step is not None:  # the other records' gradient is ∇L − s X̃ᵢ g
+            drift = chunk.design @ inverse.untaken_step
+            newton = newton - chunk.loss.scale * (removal.corrected_gradient * drift).sum(1)
+        columns.put(chunk, leverage=removal.leverage, influence=removal.influence, newton=newton)
         if "exact_gap" in columns:
-            growth = leverage * (2 - leverage) / (1 - leverage).square()
-            columns.put(chunk, exact_gap=loss.value * growth)
-        if spool is not None:
-            # How little the other records say about this one's signal, whatever its error.
-            novelty = (given * moved)[..., 1].sum(1) / loss.signal_gradient.square().sum(1)
-            columns.put(chunk, novelty=novelty)
-            signal = torch.stack([given[..., 1], corrected[..., 1]], 2)
-            own = weight[:, None] * (signal * moved[..., :1]).sum(1)
-            columns.put(chunk, shift=own[:, 0].abs())
-            np.save(spool, torch.cat([(share * own)[:, None], signal], 1).cpu().numpy())
-        yield chunk, share * weight[:, None] * corrected[..., 0]
+            columns.put(chunk, exact_gap=removal.exact_gap)
+        undetermined += (chunk.rows.start + removal.undetermined.nonzero()[:, 0]).tolist()
+        yield removal
     if undetermined:
         warnings.warn(
-            f"{undetermined} records (the first is row {first}) have a leverage of 1 to rounding "
-            "error: no other record says anything about them, and their Newton score and gap are "
-            "not determined. Treat them as fully exposed, or pass a larger ridge.",
-            stacklevel=5,
+            f"{len(undetermined)} records (the first is row {undetermined[0]}) have a leverage of "
+            "1 to rounding error: no other record says anything about them, and their Newton score "
+            "and gap are not determined. Treat them as fully exposed, or pass a larger ridge.",
+            stacklevel=2,
         )
 
 
-def fill_from_hessian(
-    problem: Problem, hessian: Hessian, columns: Columns, step: torch.Tensor | None
-) -> None:
-    """Every column that needs the Hessian, `SIGNAL` included."""
-    if not columns.keys() & set(SIGNAL):
-        for _ in _leave_one_out(problem, hessian, columns, step, None):
-            pass
-        return
-    # What the second pass needs of each record waits on disk, not in memory.
-    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        spread = hessian.sandwich(_leave_one_out(problem, hessian, columns, step, spool))
-        spool.seek(0)
-        for chunk in problem.chunks("Attack accuracy", hessian.chunk_size):
-            kept = torch.from_numpy(np.load(spool)).to(problem.device)
-            own, signal = kept[:, 0], kept[:, 1:]
-            inside, outside = spread(chunk, signal, own).clamp_min(0).sqrt().T
-            columns.put(chunk, spread_in=inside, spread_out=outside)
+def paper_scores(
+    problem: Problem, names: Iterable[str]
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The columns called `names`, and the ridge and the method that were used for them."""
+    columns = baselines(problem, names)
+    if not columns.keys() & set(_FROM_HESSIAN):
+        return columns, {"ridge": None, "method": None}
+    for _ in removals(problem, inverse := invert_hessian(problem), columns):
+        pass
+    return columns, {"ridge": inverse.ridge, "method": inverse.method}

@@ -21,8 +21,8 @@ class Blocks(NamedTuple):
 
     leverage: torch.Tensor  # tr(sW Hᵢᵢ)
     corrected: torch.Tensor  # ṽ = (I − sW Hᵢᵢ)⁻¹ v
-    applied: torch.Tensor  # Hᵢᵢ v
-    moved: torch.Tensor  # Hᵢᵢ ṽ, which is v under the block of the Hessian without the record
+    with_record: torch.Tensor  # Hᵢᵢ v
+    without_record: torch.Tensor  # Hᵢᵢ ṽ, which is v under the block of H without the record
 
 
 class Hessian(Protocol):

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 import torch
 
 from mia.scores.hessian import Blocks, Spread
+from mia.scores.linalg import centred
 from mia.scores.problem import Chunk, Problem
 
 
@@ -24,8 +25,8 @@ class KroneckerHessian:
         self._basis = torch.eye(problem.width, dtype=torch.float64, device=problem.device)
         if problem.intercept:
             # Centring on the weighted mean uncouples the unpenalised intercept from the rest.
-            mean = gram[0, 1:] / gram[0, 0]
-            rotation = torch.linalg.eigh(gram[1:, 1:] - gram[0, 0] * mean.outer(mean)).eigenvectors
+            mean, covariance = centred(gram)
+            rotation = torch.linalg.eigh(covariance).eigenvectors
             self._basis[0, 1:], self._basis[1:, 1:] = -mean @ rotation, rotation
         else:
             self._basis = torch.linalg.eigh(gram).eigenvectors
@@ -50,13 +51,13 @@ class KroneckerHessian:
         # Hᵢᵢ = (D⁻¹ + sW)⁻¹ is a diagonal E plus one rank, by Sherman–Morrison.
         d = (self._squares(chunk) @ self._inverse)[..., None]
         p, s = chunk.cross_entropy.probabilities[..., None], chunk.weight[:, None, None]
-        moved = d * vectors
-        corrected = vectors + s * p * (moved - (p * moved).sum(1, keepdim=True))
+        without_record = d * vectors
+        corrected = vectors + s * p * (without_record - (p * without_record).sum(1, keepdim=True))
         shrink = 1 / (1 + s * p * d)
         ep, slack = d * shrink * p, (p * shrink).sum(1, keepdim=True)  # slack = 1 − s pᵀEp
-        applied = moved * shrink + s * ep * (ep * vectors).sum(1, keepdim=True) / slack
+        with_record = without_record * shrink + s * ep * (ep * vectors).sum(1, keepdim=True) / slack
         leverage = (s * ep * (1 - p * shrink / slack)).sum((1, 2))
-        return Blocks(leverage, corrected, applied, moved)
+        return Blocks(leverage, corrected, with_record, without_record)
 
     def solve(self, gradient: torch.Tensor) -> torch.Tensor:
         return self._basis @ (self._inverse * (self._basis.T @ gradient))

@@ -2,7 +2,7 @@
 
 import torch
 
-from mia.scores.inputs import slices
+from mia._arrays import slices
 
 _GRAM_BLOCK = 128
 _PAIR_BLOCK = 16
@@ -25,6 +25,12 @@ class Gram:
 
 def _mirror(lower: torch.Tensor) -> torch.Tensor:
     return lower.tril().add_(lower.tril(-1).mT)
+
+
+def centred(gram: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """From the Gram matrix of (1, x): the weighted mean of x, and the Gram matrix of x less it."""
+    mean = gram[0, 1:] / gram[0, 0]
+    return mean, gram[1:, 1:] - mean.outer(gram[0, 1:])
 
 
 def factorize(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -21,16 +21,6 @@ class SquaredLoss:
         self.value = self.gradient.square().sum(1)
         self.mean_curvature = torch.ones_like(self.value)
 
-    @property
-    def signal(self) -> torch.Tensor:
-        """What the attack watches: minus the residual's length."""
-        return -self.value.sqrt()
-
-    @cached_property
-    def signal_gradient(self) -> torch.Tensor:
-        norm = self.value.sqrt()[:, None]
-        return torch.where(norm > 0, -self.gradient / norm, self.gradient.shape[1] ** -0.5)
-
 
 class CrossEntropy:
     """Softmax cross-entropy: g = p − y and W = diag(p) − ppᵀ. One logit z stands for (0, z)."""
@@ -80,14 +70,3 @@ class CrossEntropy:
     @cached_property
     def mean_curvature(self) -> torch.Tensor:
         return self.variances.mean(1)
-
-    @property
-    def signal(self) -> torch.Tensor:
-        """What the attack watches: the margin z_y − logsumexp(other logits)."""
-        rivals = self.outputs.masked_fill(self._is_label, -torch.inf).logsumexp(1)
-        return self.outputs.masked_fill(~self._is_label, 0).sum(1) - rivals
-
-    @cached_property
-    def signal_gradient(self) -> torch.Tensor:
-        rivals = self.outputs.masked_fill(self._is_label, -torch.inf).softmax(1)
-        return self._is_label.to(rivals.dtype) - rivals

@@ -1,26 +1,52 @@
 """The last layer's fitting problem, served in chunks so that memory does not grow with it."""
 
+import math
+import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import torch
 
+from mia._arrays import read, slices
 from mia._progress import progress
-from mia.scores.inputs import Records, read, slices
 from mia.scores.losses import CrossEntropy, SquaredLoss
+from mia.scores.records import Records
 
 _CELLS_PER_CHUNK = 2**20
 
 
+def is_number(value: Any) -> bool:
+    """Whether `value` is a finite real number, and not a bool."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def check_ridge(ridge: Any) -> None:
+    """Refuse anything but "auto" and a number that is not negative."""
+    if not (ridge == "auto" if isinstance(ridge, str) else is_number(ridge) and ridge >= 0):
+        raise ValueError(f'ridge must be "auto" or a number, 0 or more, got {ridge!r}.')
+
+
 @dataclass(frozen=True)
 class Problem:
-    """Records, with the loss they were trained under."""
+    """Records, with the loss they were trained under. `mia.score` explains each field."""
 
     records: Records
-    intercept: bool
-    label_smoothing: float
     device: torch.device
+    ridge: float | str = "auto"
+    intercept: bool = True
+    head_weight: Any = None
+    label_smoothing: float = 0.0
+    converged: bool = True
+    method: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_ridge(self.ridge)
+        if not (is_number(smoothing := self.label_smoothing) and 0 <= smoothing < 1):
+            raise ValueError(f"label_smoothing must be from 0 to below 1, got {smoothing!r}.")
+        if smoothing and not self.classes:
+            raise ValueError("label_smoothing is for classifiers. Leave it at 0 for regression.")
 
     @property
     def width(self) -> int:
@@ -43,6 +69,13 @@ class Problem:
         and keeps large offsets from swamping the Hessian's digits."""
         middle = read(self.records.features, slice(0, 256), self.device).mean(0)
         return middle if self.intercept else torch.zeros_like(middle)
+
+    @cached_property
+    def gradient(self) -> torch.Tensor:
+        """Width × outputs: the gradient of the summed loss, without the penalty."""
+        chunks = self.chunks("Gradient")
+        terms = (chunk.design.T @ (chunk.weight[:, None] * chunk.loss.gradient) for chunk in chunks)
+        return reduce(torch.add, terms)
 
     def penalised(self) -> torch.Tensor:
         """1 for each column of the design that the ridge acts on, 0 for the intercept."""
@@ -97,7 +130,7 @@ class Chunk:
         records, device = self.problem.records, self.problem.device
         outputs, targets = (read(a, self.rows, device) for a in (records.outputs, records.targets))
         if self.problem.classes:
-            return CrossEntropy(outputs, targets, self.problem.label_smoothing)
+            return CrossEntropy(outputs, targets, float(self.problem.label_smoothing))
         return SquaredLoss(outputs, targets)
 
     @property

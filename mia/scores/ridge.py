@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from scipy.optimize import brentq
 
+from mia.scores.linalg import centred
 from mia.scores.problem import Problem
 
 _STATIONARY = 0.01  # the Newton decrement left per parameter. Early stopping leaves 0.05 or more.
@@ -29,17 +30,15 @@ class _Fit(NamedTuple):
     curvatures: np.ndarray
     gradient: np.ndarray  # of the summed loss, directions × outputs
     weights: np.ndarray
-    squares: float  # the summed loss
+    squares: float  # the summed loss of a regression
 
 
 def _in_eigenbasis(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) -> _Fit:
-    gradient, squares = gram.new_zeros(problem.width, weights.shape[1]), 0.0
-    for chunk in problem.chunks("Ridge"):
-        gradient.addmm_(chunk.design.T, chunk.weight[:, None] * chunk.loss.gradient)
-        squares += float(chunk.weight @ chunk.loss.value)
+    gradient, squares = problem.gradient, 0.0
+    if not problem.classes:
+        squares = sum(float(chunk.weight @ chunk.loss.value) for chunk in problem.chunks("Noise"))
     if problem.intercept:
-        mean = gram[0, 1:] / gram[0, 0]
-        gram = gram[1:, 1:] - mean.outer(gram[0, 1:])
+        mean, gram = centred(gram)
         gradient = gradient[1:] - mean.outer(gradient[0])
     values, vectors = torch.linalg.eigh(gram)
     # W's eigenvalues exceed its diagonal by m / (m − 1) when the classes are alike.

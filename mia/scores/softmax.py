@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import torch
 
+from mia._arrays import slices
 from mia.scores.hessian import LEAST_SLACK, Blocks, Spread, Whitening
-from mia.scores.inputs import slices
 from mia.scores.linalg import Grams, QuadraticForms, factorize, pair_numbers
 from mia.scores.problem import Chunk, Problem
 

@@ -1,28 +1,36 @@
 """The head's weights: checked where they are given, and recovered where they are not."""
 
 import warnings
-from typing import Any
 
 import torch
 
-from mia.scores.inputs import as_matrix, check_finite, read
-from mia.scores.linalg import Gram
+from mia._arrays import as_matrix, check_finite, read
+from mia.scores.linalg import Gram, centred
 from mia.scores.problem import Problem
 
 _NULL_EIGENVALUE = 1e-11  # of the features' correlation matrix, relative to the largest
 _NOT_LINEAR = 1e-4  # float32 outputs fit a hundred times better than this, float16 ones worse
 
 
-def _centred(matrix: torch.Tensor, problem: Problem) -> torch.Tensor:
+def _unshifted(matrix: torch.Tensor, problem: Problem) -> torch.Tensor:
     """Columns of logits or weights, less the shift that a softmax ignores."""
     if problem.one_logit and matrix.shape[1] == 1:
         return torch.cat([-matrix, matrix], 1) / 2
     return matrix - matrix.mean(1, keepdim=True) if problem.classes else matrix
 
 
-def given_weights(problem: Problem, head_weight: Any) -> torch.Tensor:
-    """Check `head_weight`, and return it as features × outputs."""
-    matrix = as_matrix("head_weight", head_weight)
+def head_weights(problem: Problem) -> torch.Tensor:
+    """Features × outputs. Weights that are neither given nor needed are left at 0."""
+    if problem.head_weight is not None:
+        return _given(problem)
+    if problem.ridge == "auto" or (problem.ridge and not problem.converged):
+        return _recovered(problem)
+    outputs = problem.classes or problem.records.outputs.shape[1]
+    return problem.origin.new_zeros(problem.width - problem.intercept, outputs)
+
+
+def _given(problem: Problem) -> torch.Tensor:
+    matrix = as_matrix("head_weight", problem.head_weight)
     check_finite("head_weight", matrix)
     weights = read(matrix, slice(None), problem.device)
     expected = (problem.records.outputs.shape[1], problem.records.features.shape[1])
@@ -33,10 +41,10 @@ def given_weights(problem: Problem, head_weight: Any) -> torch.Tensor:
             f"head_weight has shape {tuple(weights.shape)}. Pass outputs × features, {expected}, "
             "without the bias: a torch layer's .weight or scikit-learn's .coef_."
         )
-    return _centred(weights.T, problem)
+    return _unshifted(weights.T, problem)
 
 
-def recovered_weights(problem: Problem) -> torch.Tensor:
+def _recovered(problem: Problem) -> torch.Tensor:
     """The smallest weights that give these outputs from these features, by least squares."""
     gram, cross, level = Gram(problem.width, problem.device), problem.origin.new_zeros(()), None
     squares, rounded = 0.0, True
@@ -45,16 +53,16 @@ def recovered_weights(problem: Problem) -> torch.Tensor:
         rounded = rounded and any(
             raw.to(half).eq(raw).all() for half in (torch.half, torch.bfloat16)
         )
-        outputs = _centred(raw, problem)
+        outputs = _unshifted(raw, problem)
         level = outputs.mean(0) * problem.intercept if level is None else level
         gram.add(chunk.design, torch.ones_like(chunk.weight))
         cross = cross + chunk.design.T @ (outputs - level)
         squares += float((outputs - level).square().sum())
     total = gram.total()
     if problem.intercept:
-        mean = total[0, 1:] / total[0, 0]
         squares -= float(cross[0].square().sum() / total[0, 0])
-        total, cross = total[1:, 1:] - mean.outer(total[0, 1:]), cross[1:] - mean.outer(cross[0])
+        mean, total = centred(total)
+        cross = cross[1:] - mean.outer(cross[0])
     scale = total.diagonal().clamp_min(0).sqrt()
     scale = torch.where(scale > 0, 1 / scale, 0)
     values, vectors = torch.linalg.eigh(total * scale.outer(scale))
@@ -69,7 +77,7 @@ def recovered_weights(problem: Problem) -> torch.Tensor:
         warnings.warn(
             f"outputs {cause} (relative misfit {misfit:.1e}), so the head's weights cannot be "
             "recovered reliably, nor the ridge. Pass head_weight=, or a number as ridge=.",
-            stacklevel=5,
+            stacklevel=2,
         )
     null = torch.linalg.qr(
         scale[:, None] * vectors[:, ~kept] + (scale == 0)[:, None] * vectors[:, ~kept]

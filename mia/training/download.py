@@ -1,14 +1,15 @@
 """Finding a data set's file: in ``MIA_DATA``, in the cache, or by a checksummed download."""
 
-import hashlib
-import http.client
 import os
-import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
-from mia._files import cache_folder, replacing
+import pooch
+
+from mia._files import cache_folder
 from mia._progress import progress
+
+_RETRIES = 2
 
 
 class DataUnavailableError(OSError):
@@ -37,35 +38,14 @@ def locate(source: Source, *, download: bool = True) -> Path:
         )
     path = cache_folder() / "data" / source.filename
     remedy = f"Save {source.url} as {path}, or put it in a folder and name that in MIA_DATA."
-    if path.is_file():
-        if not _matches(path, source.checksum):
-            raise DataUnavailableError(f"{path} has the wrong checksum. Delete it and try again.")
-        return path
-    if not download:
+    if not (download or path.is_file()):
         raise DataUnavailableError(f"{source.filename} is not on this machine. {remedy}")
+    registry, urls = {path.name: source.checksum}, {path.name: source.url}
+    cache = pooch.Pooch(path.parent, "", registry, urls, _RETRIES, allow_updates=download)
     try:
-        with replacing(path) as scratch:
-            _fetch(source.url, scratch)
-            if not _matches(scratch, source.checksum):
-                raise OSError(f"its checksum is not {source.checksum}")
-    except (OSError, http.client.HTTPException) as error:
-        raise DataUnavailableError(
-            f"Could not download {source.filename}: {error}. {remedy}"
-        ) from error
-    return path
-
-
-def _matches(path: Path, checksum: str) -> bool:
-    algorithm, expected = checksum.split(":")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, algorithm).hexdigest() == expected
-
-
-def _fetch(url: str, path: Path) -> None:
-    with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
-        size = int(response.headers.get("Content-Length", 0))
-        with progress("Downloading", size or None, "B", unit_scale=True) as bar:
-            while block := response.read(1 << 20):
-                bar.update(file.write(block))
-        if file.tell() < size:
-            raise OSError(f"the transfer was cut after {file.tell()} of {size} bytes")
+        with progress("Downloading", 1, "B", unit_scale=True) as bar:
+            downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**20, timeout=60)
+            return Path(cache.fetch(path.name, downloader=downloader))
+    except (OSError, ValueError) as error:
+        message = f"Could not download {source.filename}: {error}. {remedy}"
+        raise DataUnavailableError(message) from error

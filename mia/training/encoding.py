@@ -13,6 +13,7 @@ from filelock import FileLock
 from mia._devices import device_seconds, has_fast_bfloat16
 from mia._extras import require
 from mia._progress import progress
+from mia.models.hugging_face import pretrained
 from mia.training.datasets import Dataset
 from mia.training.recipe import Recipe
 from mia.training.store import read_arrays, write_arrays
@@ -74,15 +75,6 @@ def encode(dataset: Dataset, recipe: Recipe, store: Path, device: torch.device) 
         return Encoded(np.searchsorted(vocabulary, tokens), dataset.targets, classes, vocabulary)
     inputs = dataset.inputs.astype(np.float32) if kind == "table" else dataset.inputs
     return Encoded(inputs, dataset.targets, classes)
-
-
-def pretrained(loader: str, name: str) -> Any:
-    """Load a Hugging Face model or tokenizer by name, quietly and from safetensors only."""
-    transformers = require("transformers", "benchmark")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    options = {} if loader == "AutoTokenizer" else {"use_safetensors": True}
-    return getattr(transformers, loader).from_pretrained(name, **options)
 
 
 def _tokenize(backbone: str, sentences: np.ndarray) -> np.ndarray:

@@ -13,46 +13,42 @@ from mia.training.store import Trained
 Weights = dict[str, torch.Tensor]  # each with the models along dimension 0
 
 
-def _masks(models: list[ModelId], pool: int, device: torch.device) -> torch.Tensor:
-    return torch.tensor(np.stack([model.members(pool) for model in models]), device=device)
-
-
 def fit_ridges(
-    recipe: Recipe, data: Encoded, models: list[ModelId], device: torch.device
+    recipe: Recipe, data: Encoded, models: list[ModelId], members: np.ndarray, device: torch.device
 ) -> tuple[torch.Tensor, Weights, None]:
     """Ridge regression in closed form, on inputs standardised over each model's members."""
     inputs, targets = (tensor.double() for tensor in data.tensors(device))
-    masks = _masks(models, len(targets), device).double()
-    count = len(targets) // 2
+    masks = torch.tensor(members, device=device).double()
+    count = int(members[0].sum())
     means, levels = masks @ inputs / count, masks @ targets / count
     centred = inputs - means[:, None]
-    members = centred * masks[..., None]
-    scales = (members.square().sum(1) / count).sqrt()
+    own = centred * masks[..., None]
+    scales = (own.square().sum(1) / count).sqrt()
     scales = torch.where(scales > 1e-12 * means.abs(), scales, 1)
-    members /= scales[:, None]
+    own /= scales[:, None]
     penalty = recipe.alpha * torch.eye(inputs.shape[1], dtype=inputs.dtype, device=device)
-    inverse = torch.linalg.pinv(members.mT @ members + penalty, hermitian=True)
-    slopes = inverse @ members.mT @ (masks * (targets - levels[:, None]))[..., None]
+    inverse = torch.linalg.pinv(own.mT @ own + penalty, hermitian=True)
+    slopes = inverse @ own.mT @ (masks * (targets - levels[:, None]))[..., None]
     outputs = centred @ (slopes / scales[..., None]) + levels[:, None, None]
     weights = {"body.0.mean": means, "body.0.scale": scales}
     return outputs, {**weights, "head.weight": slopes.mT, "head.bias": levels[:, None]}, None
 
 
-def probe_batches(recipe: Recipe, pool: int, seed: int) -> list[list[np.ndarray]]:
+def probe_batches(recipe: Recipe, mask: np.ndarray, seed: int) -> list[list[np.ndarray]]:
     """Each epoch's slices of the pool. All models share them, and each uses its own members."""
     generator = ModelId(seed, "shadow", 0).generator("shared order")
-    count = recipe.batches_per_epoch(pool // 2)
-    return [np.array_split(generator.permutation(pool), count) for _ in range(recipe.epochs)]
+    count = recipe.batches_per_epoch(int(mask.sum()))
+    return [np.array_split(generator.permutation(len(mask)), count) for _ in range(recipe.epochs)]
 
 
 @torch.no_grad()
 def fit_probes(
-    recipe: Recipe, data: Encoded, models: list[ModelId], device: torch.device
+    recipe: Recipe, data: Encoded, models: list[ModelId], members: np.ndarray, device: torch.device
 ) -> tuple[torch.Tensor, Weights, torch.Tensor | None]:
     """Linear probes by minibatch descent, with two matrix products per step for all of them."""
     inputs, targets = data.tensors(device)
     inputs = F.pad(inputs, (0, 1), value=1.0)
-    masks = _masks(models, len(targets), device).T.float().contiguous()
+    masks = torch.tensor(members, device=device).T.float().contiguous()
     heads = [build(recipe, data, model).state_dict() for model in models]
     columns = [torch.cat([head["head.weight"].T, head["head.bias"][None]]) for head in heads]
     # Features × outputs × models: the softmax then runs over whole vectors of models.
@@ -65,7 +61,7 @@ def fit_probes(
     def forward(rows: torch.Tensor) -> torch.Tensor:
         return (rows @ weights.flatten(1)).view(len(rows), *weights.shape[1:])
 
-    epochs = probe_batches(recipe, len(targets), models[0].seed)
+    epochs = probe_batches(recipe, members[0], models[0].seed)
     optimizer, schedule = recipe.make_optimizer([weights], sum(map(len, epochs)))
     losses = []
     for batches in epochs:
@@ -85,7 +81,11 @@ def fit_probes(
 
 
 def unstack(
-    models: list[ModelId], outputs: torch.Tensor, weights: Weights, losses: torch.Tensor | None
+    models: list[ModelId],
+    members: np.ndarray,
+    outputs: torch.Tensor,
+    weights: Weights,
+    losses: torch.Tensor | None,
 ) -> list[Trained]:
     """Split a batched fit into what the store keeps of each model."""
 
@@ -97,5 +97,5 @@ def unstack(
         if model.is_target:
             trained.weights = {name: array(value[i]) for name, value in weights.items()}
             if losses is not None:
-                trained.epoch_losses = array(losses[i])[:, model.members(outputs.shape[1])]
+                trained.epoch_losses = array(losses[i])[:, members[i]]
     return results

@@ -10,7 +10,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from mia.training.encoding import Encoded, pretrained
+from mia.models.hugging_face import pretrained
+from mia.training.encoding import Encoded
 from mia.training.recipe import ModelId, Recipe
 
 _GLOBAL_GENERATOR = threading.RLock()

@@ -36,17 +36,10 @@ def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
 
 
 def finish(
-    network: nn.Module, inputs: torch.Tensor, model: ModelId, losses: list[torch.Tensor]
+    model: ModelId, network: nn.Module, inputs: torch.Tensor, losses: list[torch.Tensor]
 ) -> Trained:
-    """Predict the pool, and pack the result."""
-    return pack(network, predict(network, inputs), model, losses)
-
-
-def pack(
-    network: nn.Module, outputs: torch.Tensor, model: ModelId, losses: list[torch.Tensor]
-) -> Trained:
-    """What the store keeps of a trained network."""
-    trained = Trained(outputs.cpu().numpy())
+    """Predict the pool, and pack what the store keeps of a trained network."""
+    trained = Trained(predict(network, inputs).cpu().numpy())
     if model.is_target:
         trained.weights = {n: v.cpu().contiguous().numpy() for n, v in network.state_dict().items()}
         trained.epoch_losses = torch.stack(losses).cpu().numpy() if losses else None
@@ -69,11 +62,11 @@ def epoch_batches(
 
 
 def fit_single(
-    recipe: Recipe, data: Encoded, model: ModelId, device: torch.device
+    recipe: Recipe, data: Encoded, model: ModelId, members: np.ndarray, device: torch.device
 ) -> tuple[nn.Module, torch.Tensor, list[torch.Tensor]]:
     """Train `model`. Returns it, the pool's inputs, and a target's losses after each epoch."""
     inputs, targets = data.tensors(device)
-    rows = np.flatnonzero(model.members(len(targets)))
+    rows = np.flatnonzero(members)
     lengths = (data.inputs != 0).sum(1) if _is_text(inputs) else None
     network = build(recipe, data, model).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     count = recipe.batches_per_epoch(len(rows))

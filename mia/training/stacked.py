@@ -53,12 +53,12 @@ class _Stack:
 
 
 def fit_mlps(
-    recipe: Recipe, data: Encoded, models: list[ModelId], device: torch.device
+    recipe: Recipe, data: Encoded, models: list[ModelId], members: np.ndarray, device: torch.device
 ) -> list[tuple[nn.Module, torch.Tensor, list[torch.Tensor]]]:
     """Train `models`. Returns for each what `fit_single` does."""
     inputs, targets = data.tensors(device)
     networks = [build(recipe, data, model).to(device) for model in models]
-    halves = [np.flatnonzero(model.members(len(targets))) for model in models]
+    halves = [np.flatnonzero(mask) for mask in members]
     own_inputs, own_targets, units = [], [], []
     for network, rows in zip(networks, halves, strict=True):
         scaler = Standardize(inputs.shape[1]).fit(inputs[rows])

@@ -62,22 +62,22 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]] | No
     return arrays, facts
 
 
-class Shelf:
+class ModelFolder:
     """The part of a store that holds one recipe's models of one pool."""
 
     def __init__(self, store: Path, recipe: Recipe, fingerprint: str) -> None:
         self._identity = {"recipe": recipe.as_mapping(), "fingerprint": fingerprint}
-        self.key = hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()
-        self.folder = store / "models" / self.key[:20]
+        key = hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()
+        self.path = store / "models" / key[:20]
 
-    def path(self, model: ModelId) -> Path:
+    def file(self, model: ModelId) -> Path:
         """Where `model` is kept."""
-        return self.folder / f"seed{model.seed}-{model.role}-{model.number:04}.npz"
+        return self.path / f"seed{model.seed}-{model.role}-{model.number:04}.npz"
 
     def claim(self, model: ModelId) -> BaseFileLock:
         """A lock that tells other runs that `model` is being trained. It ends with its process."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path(model).with_suffix(".lock"))
+        self.path.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.file(model).with_suffix(".lock"))
 
     def save(self, model: ModelId, trained: Trained) -> None:
         """Keep `trained` as `model`."""
@@ -85,18 +85,17 @@ class Shelf:
         arrays["outputs"] = trained.outputs
         if trained.epoch_losses is not None:
             arrays["epoch_losses"] = trained.epoch_losses
-        write_arrays(self.path(model), arrays, {**trained.facts, **self._identity, "id": model})
+        write_arrays(self.file(model), arrays, {**trained.facts, **self._identity, "id": model})
 
     def load(self, model: ModelId) -> Trained | None:
         """The stored model, or None if it has to be trained."""
-        if (stored := read_arrays(self.path(model))) is None:
+        if (stored := read_arrays(self.file(model))) is None:
             return None
         arrays, facts = stored
         expected = {**self._identity, "id": list(model)}
-        if {
-            name: facts.pop(name, None) for name in expected
-        } != expected or "outputs" not in arrays:
-            message = f"{self.path(model)} holds another model and will be computed again."
+        found = {name: facts.pop(name, None) for name in expected}
+        if found != expected or "outputs" not in arrays:
+            message = f"{self.file(model)} holds another model and will be computed again."
             warnings.warn(message, stacklevel=2)
             return None
         weights = {n.removeprefix(_WEIGHT): a for n, a in arrays.items() if n.startswith(_WEIGHT)}

@@ -11,15 +11,15 @@ from sklearn.preprocessing import scale
 import mia
 from mia._files import digest
 from mia.benchmark import Run, evaluate_score, load_run, run_benchmark
-from mia.benchmark.claims import CLAIMS, FAILS, HOLDS, UNSURE, Claim, Finding, judge
 from mia.benchmark.comparison import contrast
 from mia.benchmark.full_influence import full_influence
+from mia.benchmark.headline import recalls
 from mia.benchmark.prediction import RECORD_FPR, threshold_power
 from mia.benchmark.runs import differences, paper_runs, recorded_folder
 from mia.benchmark.settings import load_setting, paper_settings
-from mia.benchmark.summaries import recalls
 from mia.cli import main
 from mia.training.datasets import load_dataset, take_pool
+from mia_book.claims import CLAIMS, FAILS, HOLDS, UNSURE, Claim, Finding, judge
 
 SMALL = ["--shadows", "48", "--targets", "2", "--attack", "lira"]
 

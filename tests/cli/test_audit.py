@@ -63,6 +63,39 @@ def test_a_table_gets_the_model_that_the_report_says(audited):
     assert "linear regression with ridge 1 was fitted" in " ".join(audit.info["notes"])
 
 
+def test_an_ignored_column_is_as_if_absent_and_an_id_is_no_input(audited):
+    def table(frame, *options):
+        return audited("t.csv", frame.to_csv(index=False).encode(), "--target", "dose", *options)
+
+    wanted = table(TABLE.drop(columns=["town", "seen"])).table
+    assert table(TABLE, "--ignore", "TOWN", "--ignore", "seen").table.equals(wanted)
+    assert not np.allclose(table(TABLE).table["newton"], wanted["newton"])
+    renamed = TABLE.drop(columns=["town", "seen"]).rename(columns={"id": "bed"})
+    assert table(renamed, "--id", "bed").table.equals(wanted)
+    assert not np.allclose(table(renamed).table["newton"], wanted["newton"])
+
+
+@pytest.mark.parametrize(("mark", "unit"), [(",", 1), (".", 1000)])
+def test_decimal_settles_a_number_that_reads_two_ways(audited, mark, unit):
+    doses = RNG.integers(1001, 9999, 40) / 1000
+    frame = pd.DataFrame({"bed": np.arange(40) % 7, "dose": doses})
+    text = frame.to_csv(index=False, sep=";", decimal=",", float_format="%.3f").encode()
+    assert audited("t.csv", text, "--target", "dose") is None
+    losses = audited("t.csv", text, "--target", "dose", "--decimal", mark).table["loss"]
+    clean = audited("t.csv", frame.to_csv(index=False).encode(), "--target", "dose").table["loss"]
+    np.testing.assert_allclose(losses, unit**2 * clean)
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "utf-16-le", "utf-8"])
+def test_encoding_names_any_other(audited, capsys, encoding):
+    ids = [f"Ж{i}" for i in range(40)]
+    text = "\ufeff" * (encoding == "utf-8") + TABLE.assign(id=ids, town="A").to_csv(index=False)
+    options = ["t.csv", text.encode(encoding), "--target", "dose", "--encoding"]
+    assert audited(*options, encoding).table.index.tolist() == ids
+    for wrong in ("utf-32", "abacus"):
+        assert audited(*options, wrong) is None and "--encoding" in capsys.readouterr().err
+
+
 def test_missing_values_are_counted(audited):
     table = TABLE.copy()
     table.loc[[1, 2], "weight"], table.loc[7, "dose"] = np.nan, np.nan

@@ -11,7 +11,7 @@ import pytest
 
 import mia
 from mia.benchmark import load_run
-from mia.training import ensemble
+from mia.training.trainer import RecipeTrainer
 
 RELEASE = Path(__file__).with_name("0.1.0")
 PROGRAM = runpy.run_path(RELEASE / "program.py")
@@ -30,7 +30,7 @@ def assert_holds(found, released, path=""):
         for i, pair in enumerate(zip(found, released, strict=True)):
             assert_holds(*pair, f"{path}/{i}")
     elif isinstance(released, float):
-        assert found == pytest.approx(released, rel=1e-4, abs=1e-9), path
+        assert found == pytest.approx(released, rel=1e-4, abs=1e-9, nan_ok=True), path
     else:
         assert found == released, path
 
@@ -62,7 +62,7 @@ def test_a_run_folder_opens_whole(folder):
 def test_a_model_store_is_reused_and_gives_the_releases_results(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RELEASE / "store", "store")
-    monkeypatch.delattr(ensemble, "train_group")
+    monkeypatch.delattr(RecipeTrainer, "train")
     for run in PROGRAM["stored_runs"]("store", "out"):
         released = load_run(run.manifest["setting"], results=RELEASE / "results")
         for name in {"asr", "scores", "influence", "reliability"} & released.tables.keys():

@@ -7,6 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import mia
+from mia.scores.inverse import invert_hessian
+from mia.scores.problem import Problem
+from mia.scores.records import check_records
+from mia.scores.removal import Removal
 
 HESSIAN = ["leverage", "influence", "newton", "attack_accuracy"]
 
@@ -71,7 +75,12 @@ def test_order_of_scores_and_of_records(seed, outputs, features, ridge):
     x, z = rng.normal(size=(30, features)), 3 * rng.normal(size=(30, outputs))
     y, order = rng.integers(max(2, outputs), size=30), rng.permutation(30)
     table = mia.score(x, z, y, ridge=ridge)
-    assert (table["influence"] >= 0).all() and (table["newton"] >= table["influence"]).all()
+    # The published column is held at the influence or above, so the value before that is tested.
+    problem = Problem(check_records(x, z, y, None, "classification"), torch.device("cpu"), ridge)
+    removal = Removal(invert_hessian(problem).hessian, next(problem.chunks("")), None)
+    assert (removal.influence > 0).all()
+    assert (removal.newton >= removal.influence * (1 - 1e-9)).all()
+    assert_allclose(table["newton"], removal.newton, rtol=1e-9)
     assert table["attack_accuracy"].between(0.5, 1).all()
     assert table["true_positive_rate"].between(0.01, 1).all()
     shuffled = mia.score(x[order], z[order], y[order], ridge=ridge)

@@ -7,6 +7,7 @@ import threading
 import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -80,6 +81,7 @@ def served(request, monkeypatch):
     url, checksum = f"http://127.0.0.1:{server.server_port}/", hashlib.md5(content).hexdigest()
     monkeypatch.setitem(SOURCES, name, replace(SOURCES[name], url=url, checksum=f"md5:{checksum}"))
     monkeypatch.delenv("MIA_DATA", raising=False)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield server
     server.shutdown()
@@ -96,15 +98,21 @@ def test_a_download_is_decoded_and_then_served_from_the_cache(served):
     assert load_dataset(served.name).fingerprint == data.fingerprint
 
 
-@pytest.mark.parametrize("fault", ["checksum", "transfer was cut", "refused"])
+@pytest.mark.parametrize("fault", ["known hash", "IncompleteRead", "refused"])
 def test_a_failed_download_says_why_and_leaves_nothing(served, fault, tmp_path):
-    served.alter = lambda content: content[::-1] if fault == "checksum" else content[:50]
+    served.alter = lambda content: content[::-1] if fault == "known hash" else content[:50]
     if fault == "refused":
         served.shutdown()
         served.server_close()
     with pytest.raises(DataUnavailableError, match=f"{fault}.*Save http.* as .*MIA_DATA"):
         load_dataset(served.name)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_cut_download_is_tried_again(served):
+    lengths = iter([50, None])
+    served.alter = lambda content: content[: next(lengths)]
+    assert len(load_dataset(served.name)) >= 4 and not list(lengths)
 
 
 def test_mia_data_without_the_file_says_which_to_put_there(tmp_path, monkeypatch):

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mia.training import ensemble as module
 from mia.training.datasets import load_dataset, take_pool
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import Recipe
+from mia.training.trainer import RecipeTrainer
 
 RECIPE = Recipe("mlp", widths=(4,), dropout=0.1, epochs=3, batch_size=16)
 
@@ -28,13 +28,13 @@ def ensemble(tmp_path):
 @pytest.fixture
 def trained(monkeypatch):
     """The numbers of the models that really get trained."""
-    numbers, train = [], module.train_group
+    numbers, train = [], RecipeTrainer.train
 
-    def counting(recipe, data, models, device):
+    def counting(trainer, models):
         numbers.extend(model.number for model in models)
-        return train(recipe, data, models, device)
+        return train(trainer, models)
 
-    monkeypatch.setattr(module, "train_group", counting)
+    monkeypatch.setattr(RecipeTrainer, "train", counting)
     return numbers
 
 
@@ -43,7 +43,7 @@ def outputs(ensemble, count):
 
 
 def stored(ensemble):
-    return sorted(ensemble.shelf.folder.glob("*.npz"))
+    return sorted(ensemble.folder.path.glob("*.npz"))
 
 
 def test_more_shadows_train_only_the_new_ones(ensemble, trained):

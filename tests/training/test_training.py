@@ -11,14 +11,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mia._devices import resolve_device
+from mia.models.hugging_face import pretrained
 from mia.training.datasets import Dataset
-from mia.training.encoding import Encoded, encode, pretrained
-from mia.training.ensemble import train_group
+from mia.training.encoding import Encoded, encode
 from mia.training.linear import fit_probes, fit_ridges, probe_batches
 from mia.training.networks import Standardize, _MapDropout, _Projection, build, restore
 from mia.training.recipe import ModelId, Recipe
 from mia.training.single import fit_single, predict
 from mia.training.stacked import fit_mlps
+from mia.training.trainer import RecipeTrainer
 
 COMMON = {"epochs": 2, "batch_size": 8, "learning_rate": 0.01, "precision": "float32"}
 RECIPES = {
@@ -30,6 +31,10 @@ RECIPES = {
 }
 TARGETS = [ModelId(0, "target", number) for number in range(3)]
 each_model = pytest.mark.parametrize("name", RECIPES)
+
+
+def train_group(recipe, data, models, device):
+    return RecipeTrainer(recipe, data, device).train(models)
 
 
 def pool(name):
@@ -77,6 +82,20 @@ def test_a_projection_of_any_width_has_the_value_and_gradient_of_its_sum(channel
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
+@each_model
+def test_a_recipe_trains_on_the_rows_that_it_is_given(name):
+    data, rows = pool(name), np.arange(5, 26)
+
+    def outputs(changed):
+        targets = data.targets.copy()
+        targets[changed] = (targets[changed] + 1) % 3
+        network = RecipeTrainer(RECIPES[name], replace(data, targets=targets), "cpu")(rows, seed=4)
+        return predict(network, torch.tensor(data.inputs))
+
+    np.testing.assert_allclose(outputs([0, 4, 26]), outputs([]), atol=1e-6)
+    assert all((outputs(row) - outputs([])).abs().max() > 1e-4 for row in (5, 25))
+
+
 def test_ridges_match_scikit_learn():
     data, members = pool("ridge"), TARGETS[1].members(32)
     model = make_pipeline(StandardScaler(), Ridge(2.0)).fit(
@@ -92,7 +111,7 @@ def test_batched_training_matches_a_plain_loop_on_the_same_batches(name):
     members, network = model.members(32), build(recipe, data, model)
     inputs, targets = data.tensors("cpu")
     if name == "probe":
-        batches = [b[members[b]] for epoch in probe_batches(recipe, 32, 0) for b in epoch]
+        batches = [b[members[b]] for epoch in probe_batches(recipe, members, 0) for b in epoch]
     else:
         network.body[0] = Standardize(4).fit(inputs[members])
         order, rows = model.generator("order"), np.flatnonzero(members)
@@ -130,9 +149,10 @@ class OneDevice(TorchDispatchMode):
 @each_model
 def test_training_leaves_no_tensor_on_the_cpu(name):
     fit = {"ridge": fit_ridges, "probe": fit_probes, "mlp": fit_mlps}.get(name, fit_single)
-    recipe, models = replace(RECIPES[name], epochs=1), TARGETS[0] if fit is fit_single else TARGETS
+    jobs = TARGETS, np.stack([model.members(32) for model in TARGETS])
+    jobs = [each[0] for each in jobs] if fit is fit_single else jobs
     with OneDevice():
-        result = fit(recipe, pool(name), models, torch.device("meta"))
+        result = fit(replace(RECIPES[name], epochs=1), pool(name), *jobs, torch.device("meta"))
     assert {leaf.device.type for leaf in tree_leaves(result) if torch.is_tensor(leaf)} == {"meta"}
 
 

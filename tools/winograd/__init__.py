@@ -1,1 +1,1 @@
-"""A float32 trainer for the CIFAR networks on processors without bfloat16. Not in the package."""
+"""The home of a documented command, which now uses the package's own trainer."""

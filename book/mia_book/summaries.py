@@ -1,0 +1,57 @@
+"""A run's tables, reduced to what a reader is shown."""
+
+import numpy as np
+import pandas as pd
+
+from mia.attacks import top_k_recall
+from mia.benchmark.headline import recalls
+from mia.benchmark.runs import Run
+
+
+def correlations(run: Run, attack: str = "lira") -> pd.DataFrame:
+    """Targets × scores: Spearman's ρ with the attack's success rate."""
+    rows = run.tables["spearman"][run.tables["spearman"]["attack"] == attack]
+    return rows.pivot(index="target", columns="score", values="spearman")
+
+
+def sample_recalls(run: Run, truth: float, within: float) -> pd.DataFrame:
+    """As `recalls`, on the records that full-network influence was computed for."""
+    rates = run.tables["asr"]["lira"].to_numpy()
+    scores = ["loss", "gradient_norm", "influence", "newton", "full_influence"]
+    rows = {
+        target: [
+            top_k_recall(rates[part["record"]], part[s], truth / 100, within / 100) for s in scores
+        ]
+        for target, part in run.tables["influence"].groupby("target")
+    }
+    return pd.DataFrame.from_dict(rows, "index", columns=scores)
+
+
+def costs(run: Run) -> dict[str, float]:
+    """Seconds per phase. A plain probe runs its backbone in every epoch, and scoring once."""
+    facts, seconds = run.manifest, run.manifest["seconds"]
+    backbone, epochs = seconds["backbone"], facts["recipe"].get("epochs", 1)
+    plain = seconds["plain_model"] + backbone * (epochs / 2 + 1)
+    scores = seconds["scores"] + backbone / 2
+    return {
+        "model": seconds["model"],
+        "plain_model": plain,
+        "shadows": facts["shadows"] * seconds["model"] + backbone,
+        "scores": scores,
+        "plain_ratio": 200 * plain / scores,
+        "batched_ratio": (200 * seconds["model"] + backbone) / scores,
+    }
+
+
+def shadows_worth(run: Run, attack: str, score: str, ranking: str) -> str:
+    """How many shadows recover the deep ground truth as well as one model's `score` does."""
+    table = run.tables["worth"]
+    rows = table[(table["attack"] == attack) & (table["ranking"] == ranking)]
+    curve = rows.groupby("shadows")["recall"].mean().cummax()
+    level = recalls(run, f"{attack}-deep")[score].mean()
+    if level <= curve.iloc[0]:
+        return f"under {curve.index[0]:,}"
+    if level > curve.iloc[-1]:
+        return f"over {curve.index[-1]:,}"
+    count = float(np.exp(np.interp(level, curve.to_numpy(), np.log(curve.index.to_numpy()))))
+    return f"about {float(f'{count:.2g}'):,.0f}"

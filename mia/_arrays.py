@@ -1,0 +1,93 @@
+"""A caller's values as arrays, read a few rows at a time so that a memory map stays one."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+Array = np.ndarray | torch.Tensor
+_CELLS_PER_CHECK = 2**20
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A tensor, series or list as an array. A single column becomes a vector."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = (values.double() if values.is_floating_point() else values).numpy()
+    array = np.array(values)
+    if array.dtype == object and array.ndim == 1:
+        array = pd.Series(array).infer_objects().to_numpy()
+    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+def as_matrix(name: str, values: Any) -> Array:
+    """`values` as rows of numbers. Arrays and tensors are not copied, so a memory map stays one."""
+    if isinstance(values, torch.Tensor):
+        matrix: Array = values.detach()
+    elif hasattr(values, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray(), or use mia.audit.")
+    else:
+        try:
+            matrix = np.asarray(values)
+        except ValueError as error:
+            raise ValueError(f"{name} has rows of different lengths. Make them equal.") from error
+        if matrix.dtype.kind not in "biuf":
+            matrix = _numbers(name, matrix)
+    if matrix.ndim not in (1, 2):
+        raise ValueError(f"{name} has shape {tuple(matrix.shape)}. Pass one flat row per record.")
+    if 0 in matrix.shape:
+        raise ValueError(f"{name} is empty, of shape {tuple(matrix.shape)}. Pass at least one row.")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def _numbers(name: str, values: np.ndarray) -> np.ndarray:
+    for row, cells in enumerate(np.atleast_1d(values)):
+        for cell in np.atleast_1d(cells).tolist():
+            if not isinstance(cell, int | float | np.number | np.bool_) and not pd.isna(cell):
+                remedy = "Encode it as numbers (labels as 0, 1, ...), or use mia.audit."
+                raise TypeError(f"{name} holds {cell!r} in row {row}. {remedy}")
+    return np.where(pd.isna(values), np.nan, values).astype(np.float64)
+
+
+def read(matrix: Array, rows: slice, device: torch.device | str = "cpu") -> torch.Tensor:
+    """Some rows, as a float64 tensor of the caller's own."""
+    part = matrix[rows]
+    if isinstance(part, np.ndarray):
+        return torch.from_numpy(np.array(part, dtype=np.float64, order="C")).to(device)
+    return part.to(device, torch.float64, copy=True)
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    """Consecutive ranges of at most `size` out of `count`."""
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def parts(matrix: Array) -> Iterator[tuple[int, torch.Tensor]]:
+    """A few rows at a time, each part with the number of its first row."""
+    for rows in slices(len(matrix), max(1, _CELLS_PER_CHECK // matrix.shape[1])):
+        yield rows.start, read(matrix, rows)
+
+
+def first_row(matrix: Array, is_bad: Callable[[torch.Tensor], torch.Tensor]) -> int | None:
+    """The first row in which `is_bad` marks something, if there is one."""
+    for start, part in parts(matrix):
+        if (bad := is_bad(part).reshape(len(part), -1).any(1)).any():
+            return start + int(bad.nonzero()[0])
+    return None
+
+
+def check_finite(name: str, matrix: Array) -> None:
+    """Name the first row that holds a NaN or an infinity."""
+    for rows in slices(len(matrix), max(1, _CELLS_PER_CHECK // matrix.shape[1])):
+        part = matrix[rows]
+        finite = (
+            np.isfinite(part) if isinstance(part, np.ndarray) else part.isfinite().cpu().numpy()
+        )
+        if not finite.all():
+            row, column = np.argwhere(~finite)[0]
+            raise ValueError(
+                f"{name} holds {float(part[row, column])} in row {rows.start + row} "
+                f"(column {column}). Replace the value or remove the record."
+            )

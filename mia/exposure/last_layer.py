@@ -1,0 +1,114 @@
+"""The signal's law from one model's last layer.
+
+In the notation of `mia.scores.removal`, with a the signal's gradient, leaving record j out moves
+record i's signal by aᵢᵀ Hᵢⱼ sⱼ g̃ⱼ. For j = i that is the shift. The other records come and go
+independently, so their moves add up to the variances
+
+    spread_in² = Σ_{j≠i} (aᵢᵀ Hᵢⱼ uⱼ)²,    spread_out² = Σ_{j≠i} (ãᵢᵀ Hᵢⱼ uⱼ)²,
+
+where uⱼ = √ωⱼ sⱼ g̃ⱼ is record j's pull, and ωⱼ the share of its move that redrawing half of the
+pool keeps.
+"""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import IO
+
+import numpy as np
+import torch
+
+from mia._arrays import read
+from mia.attacks.signals import signal_gradient
+from mia.exposure.law import Estimate, SignalLaw
+from mia.models.labels import Labelled
+from mia.scores.columns import Columns, baselines, column_names, removals
+from mia.scores.inverse import invert_hessian
+from mia.scores.problem import Chunk, Problem, check_ridge
+from mia.scores.records import check_records
+from mia.scores.removal import Removal
+
+_SPOOL_BYTES = 2**24
+_LAW = ("shift", "spread_in", "spread_out")
+
+
+def _signal_gradient(chunk: Chunk) -> torch.Tensor:
+    records = chunk.problem.records
+    outputs, targets = (read(a, chunk.rows).numpy() for a in (records.outputs, records.targets))
+    gradient = signal_gradient(outputs, targets, records.task)
+    return torch.from_numpy(gradient).to(chunk.problem.device)
+
+
+def _root_share(removal: Removal) -> torch.Tensor:
+    """√ω, for ω = (1 − h) / (2 − h): the ½ of a finite population, less the jackknife's excess."""
+    newton = removal.guarded_newton
+    complement = torch.where(newton > 0, removal.influence / newton, 1)  # 1 − h
+    return (complement / (1 + complement)).sqrt()[:, None]
+
+
+def _pulls(
+    each: Iterable[Removal], columns: Columns, spool: IO[bytes]
+) -> Iterator[tuple[Chunk, torch.Tensor]]:
+    """Yield u. On the way, fill in the shifts and write to `spool` what the spreads will need."""
+    for removal in each:
+        chunk, root_share = removal.chunk, _root_share(removal)
+        directions = torch.stack([removal.vectors[..., 1], removal.blocks.corrected[..., 1]], 2)
+        own_moves = (directions * removal.output_change[..., None]).sum(1)  # along a and ã
+        # How little the other records say about this one's signal, whatever its error.
+        unknown = (directions[..., 0] * removal.blocks.without_record[..., 1]).sum(1)
+        novelty = unknown / removal.direction.square().sum(1)
+        columns.put(chunk, shift=own_moves[:, 0].abs(), novelty=novelty)
+        np.save(spool, torch.cat([(root_share * own_moves)[:, None], directions], 1).cpu().numpy())
+        yield chunk, root_share * chunk.weight[:, None] * removal.corrected_gradient
+
+
+def last_layer_law(problem: Problem, names: Iterable[str]) -> Estimate:
+    """The law, with the paper's columns or ``novelty`` as `names` asks, from the same passes."""
+    inverse, columns = invert_hessian(problem), baselines(problem, [*names, *_LAW])
+    # What the second pass needs of each record waits on disk, not in memory.
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        each = removals(problem, inverse, columns, _signal_gradient)
+        variances = inverse.hessian.sandwich(_pulls(each, columns, spool))
+        spool.seek(0)
+        for chunk in problem.chunks("Attack accuracy", inverse.hessian.chunk_size):
+            kept = torch.from_numpy(np.load(spool)).to(problem.device)
+            inside, outside = variances(chunk, kept[:, 1:], kept[:, 0]).clamp_min(0).sqrt().T
+            columns.put(chunk, spread_in=inside, spread_out=outside)
+    law = SignalLaw(columns.pop("shift"), columns.pop("spread_in"), columns.pop("spread_out"))
+    return Estimate(law, columns, {"ridge": inverse.ridge, "method": inverse.method})
+
+
+@dataclass(frozen=True)
+class LastLayerEstimator:
+    """Needs no training, and is blind to earlier layers. `mia.audit` explains each field."""
+
+    device: torch.device
+    ridge: float | str = "auto"
+    label_smoothing: float = 0.0
+    method: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_ridge(self.ridge)  # before the model is run
+
+    def problem(self, members: Labelled) -> Problem:
+        """The fit of the members' last layer."""
+        if (layer := members.reading.layer) is None:
+            raise ValueError(f"{members.reading.description} has no last layer to score.")
+        arrays = layer.features, members.reading.outputs, members.targets, members.weights
+        return Problem(
+            check_records(*arrays, members.loss_task),
+            self.device,
+            layer.ridge if self.ridge == "auto" else self.ridge,
+            layer.intercept,
+            layer.weight,
+            self.label_smoothing,
+            method=self.method,
+        )
+
+    def __call__(self, members: Labelled) -> Estimate:
+        problem = self.problem(members)
+        estimate = last_layer_law(problem, [*column_names(members.loss_task), "novelty"])
+        source = "inferred" if problem.ridge == "auto" else "the model's"
+        facts = {**estimate.facts, "ridge_source": source if self.ridge == "auto" else "given"}
+        note = "The scores use a Kronecker-factored approximation of the head's Hessian."
+        return replace(estimate, facts=facts, notes=[note] * (facts["method"] == "kronecker"))

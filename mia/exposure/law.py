@@ -1,0 +1,113 @@
+"""The law of an attack's signal, with and without a record, and the success that it allows."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from mia._arrays import slices
+from mia.models.labels import Labelled
+from mia.scores.problem import is_number
+
+EXPOSURE = ("attack_accuracy", "true_positive_rate")
+# Past these the attack is always right, and the formulas would only lose digits.
+_LARGEST_DISTANCE = 1e3
+_LEAST_RATIO = 1e-6
+_SHARED = 0.75  # the part of the earlier layers' leak that is the same for every record
+
+
+def check_fpr(fpr: Any) -> None:
+    """Refuse anything but a fraction strictly between 0 and 1."""
+    if not (is_number(fpr) and 0 < fpr < 1):
+        raise ValueError(f"fpr must be a fraction between 0 and 1, such as 0.01, got {fpr!r}.")
+
+
+def accuracy(distance: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+    """Balanced accuracy of the best test between N(0, 1) and N(distance, ratio²), ratio ≤ 1.
+
+    That is ½ + ½ × their total variation distance.
+    """
+    # The densities cross at two points; in the member's own units they solve a quadratic.
+    log_ratio, narrowing = -2 * np.log(ratio), 1 - ratio**2
+    root = np.sqrt(distance**2 + narrowing * log_ratio) + ratio * distance
+    with np.errstate(divide="ignore", invalid="ignore"):
+        low = np.where(root > 0, -(distance**2 + log_ratio) / root, 0)
+        high = np.where(narrowing > 0, root / narrowing, np.inf)
+    member = ndtr(high) - ndtr(low)
+    other = ndtr(distance + ratio * high) - ndtr(distance + ratio * low)
+    return np.asarray(np.clip(0.5 + (member - other) / 2, 0.5, 1))
+
+
+def true_positive_rate(distance: np.ndarray, ratio: np.ndarray, fpr: float) -> np.ndarray:
+    """Power of the same test at a false-positive rate.
+
+    It accepts an interval centred on distance / (1 − ratio²), whose lower end is bisected.
+    """
+    centre = distance / np.maximum(1 - ratio**2, 1e-12)
+    low, high = np.minimum(ndtri((1 - fpr) / 2), centre), np.minimum(-ndtri(fpr), centre)
+    low = np.minimum(low, high) - 8
+    for _ in range(45):
+        middle = (low + high) / 2
+        too_wide = ndtr(-middle) - ndtr(middle - 2 * centre) > fpr
+        low, high = np.where(too_wide, middle, low), np.where(too_wide, high, middle)
+    power = ndtr((distance - high) / ratio) - ndtr((distance + high - 2 * centre) / ratio)
+    return np.asarray(np.clip(power, fpr, 1))
+
+
+@dataclass(frozen=True)
+class SignalLaw:
+    """Two Gaussians for each record: its signal when it is trained on, and when it is not."""
+
+    shift: np.ndarray  # between their means
+    spread_in: np.ndarray
+    spread_out: np.ndarray
+    gain: float = 1.0  # the mean shift that was measured, over the mean of `shift`
+
+    def _separation(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The two laws' distance and the ratio of their spreads, in the non-member's unit."""
+        shift = self.shift[rows]
+        outside = np.maximum(self.spread_out[rows], shift / _LARGEST_DISTANCE)
+        known = outside > 0
+        outside = np.where(known, outside, 1)
+        ratio = np.where(known, np.clip(self.spread_in[rows] / outside, _LEAST_RATIO, 1), 1)
+        # At high leverage the shift carries this model's own noise, which the top records owe part
+        # of their rank to. The factor takes that part out, and is 1 at low leverage.
+        return shift / outside * (2 * ratio / (1 + ratio)), ratio
+
+    def success(self, fpr: float, names: Iterable[str] = EXPOSURE) -> dict[str, np.ndarray]:
+        """``attack_accuracy``, and ``true_positive_rate`` at `fpr`, or one of the two."""
+        formulas: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+            "attack_accuracy": accuracy,
+            "true_positive_rate": partial(true_positive_rate, fpr=fpr),
+        }
+        columns = {name: np.empty_like(self.shift) for name in names}
+        parts = list(slices(len(self.shift), 2**14))
+        # A shift `gain` times as large comes with 2 × gain − 1 times the variance.
+        extra = self.gain / np.sqrt(2 * self.gain - 1) - 1
+        mean = sum(self._separation(rows)[0].sum() for rows in parts) / len(self.shift)
+        for rows in parts:
+            distance, ratio = self._separation(rows)
+            distance += extra * ((1 - _SHARED) * distance + _SHARED * mean)
+            for name, column in columns.items():
+                column[rows] = formulas[name](distance, ratio)
+        return columns
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A law, and what its estimator learned on the way."""
+
+    law: SignalLaw
+    columns: dict[str, np.ndarray]  # further scores of each record
+    facts: dict[str, Any]
+    notes: list[str] = field(default_factory=list)
+
+
+class Estimator(Protocol):
+    """A way to learn the signal's law."""
+
+    def __call__(self, members: Labelled) -> Estimate:
+        """The law of each record, from a model on all of its training records."""

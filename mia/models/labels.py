@@ -1,0 +1,135 @@
+"""Matching a user's targets to a model's outputs, and weighing the records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mia._arrays import as_array, check_finite, slices
+from mia.attacks.signals import signal
+from mia.models.model import Reading
+from mia.scores.records import check_targets, check_weights
+from mia.scores.task import choose_task
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A reading, with the targets and weights that its training loss had."""
+
+    reading: Reading
+    task: str
+    targets: np.ndarray
+    weights: np.ndarray | None
+    notes: list[str]
+    labels: np.ndarray | None = None  # a classifier's class numbers
+    classes: list[Any] | None = None  # and their names
+
+    @property
+    def loss_task(self) -> str:
+        """The task whose loss was trained on: least squares can also fit a classifier."""
+        return "regression" if self.reading.signed_labels else self.task
+
+    def signals(self) -> np.ndarray:
+        """What the attack watches of each record."""
+        outputs, parts = self.reading.outputs, slices(len(self.targets), 4096)
+        return np.concatenate([signal(outputs[p], self.targets[p], self.loss_task) for p in parts])
+
+
+def label(
+    reading: Reading,
+    task: str = "auto",
+    classes: Any = None,
+    class_weight: Any = None,
+    sample_weight: Any = None,
+) -> Labelled:
+    """Check a reading's targets. What the caller says goes before what the model does."""
+    if reading.targets is None:
+        raise ValueError("data holds no targets. Pass targets=, as an array or a column's name.")
+    outputs, targets, notes = reading.outputs, as_array(reading.targets), list(reading.notes)
+    check_finite("outputs", outputs)
+    classes = reading.classes if classes is None else as_array(classes).tolist()
+    class_weight = reading.class_weight if class_weight is None else class_weight
+    task = reading.task if task == "auto" else task
+    if task == "auto" and classes is not None:
+        task = "classification"
+    task = choose_task(task, targets, outputs.shape[1])
+    weights = check_weights(sample_weight, len(outputs))
+    weights = None if weights is None else as_array(weights).astype(float)
+    if task == "regression":
+        if class_weight is not None:
+            raise ValueError("class_weight is for classifiers. Use sample_weight for regression.")
+        targets = np.asarray(check_targets(outputs, targets, task))
+        return Labelled(reading, task, targets, weights, notes)
+    count = max(2, outputs.shape[1])
+    targets, classes = _class_numbers(targets, classes, count, notes)
+    check_targets(outputs, targets, task)
+    targets = labels = targets.argmax(1) if targets.ndim > 1 else targets.astype(int)
+    classes = list(range(count)) if classes is None else classes
+    if class_weight is not None:
+        by_class = _class_weights(class_weight, labels, classes, weights)[labels]
+        weights = by_class if weights is None else by_class * weights
+    if reading.signed_labels:
+        targets = (2.0 * (labels[:, None] == np.arange(count)) - 1)[:, -outputs.shape[1] :]
+    return Labelled(reading, task, targets, weights, notes, labels, classes)
+
+
+def _class_numbers(
+    labels: np.ndarray, classes: list[Any] | None, count: int, notes: list[str]
+) -> tuple[np.ndarray, list[Any] | None]:
+    """Each label's position among the outputs, and the classes in that order."""
+    if classes is not None and len(classes) != count:
+        raise ValueError(f"classes has {len(classes)} names for a model with {count} classes.")
+    if labels.ndim > 1:
+        return labels, classes  # one-hot, which the scores check
+    if (missing := pd.isna(labels)).any():
+        raise ValueError(f"targets is missing in row {missing.argmax()}. Label it or remove it.")
+    is_text = labels.dtype.kind in "OUS"
+    if classes is None and is_text:
+        classes = sorted(set(labels.tolist()), key=str)
+        if len(classes) != count:
+            raise ValueError(
+                f"targets has {len(classes)} different labels for a model with {count} classes. "
+                "Pass classes=, every class's label in the order of the outputs."
+            )
+        notes.append(f"The outputs were taken to be in sorted order of the labels: {classes[:10]}.")
+    if classes is None or (not is_text and all(isinstance(name, str) for name in classes)):
+        return labels, classes
+    positions = {name: i for i, name in enumerate(classes)}
+    folded = {str(name).strip().casefold(): i for i, name in enumerate(classes)}
+    codes, distinct = pd.factorize(labels)
+    found = [positions.get(v, folded.get(str(v).strip().casefold(), -1)) for v in distinct.tolist()]
+    numbers = np.array(found)[codes]
+    if (numbers < 0).any():
+        row = int(numbers.argmin())
+        raise ValueError(
+            f"targets holds {labels.tolist()[row]!r} in row {row}, which is not among the model's "
+            f"classes, {classes[:10]}. Rename it, or pass classes= in the order of the outputs."
+        )
+    return numbers, classes
+
+
+def _class_weights(
+    class_weight: Any, numbers: np.ndarray, classes: list[Any], sample_weight: np.ndarray | None
+) -> np.ndarray:
+    """One weight per class, from "balanced", a mapping or a sequence."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(numbers, sample_weight, len(classes))
+        return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1))
+    if isinstance(class_weight, Mapping):
+        if unknown := [name for name in class_weight if name not in classes]:
+            raise ValueError(
+                f"class_weight names {unknown[0]!r}, which is not among {classes[:10]}."
+            )
+        class_weight = [class_weight.get(name, 1.0) for name in classes]
+    weights = as_array(class_weight)
+    if (
+        weights.shape != (len(classes),)
+        or weights.dtype.kind not in "iuf"
+        or not (weights >= 0).all()
+    ):
+        raise ValueError(
+            f'class_weight must be "balanced", a dict, or {len(classes)} numbers of 0 or more.'
+        )
+    return weights.astype(float)

@@ -1,0 +1,168 @@
+"""Running a PyTorch model over its records, and leaving it as it was."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from mia._arrays import as_array
+from mia._progress import progress
+from mia.models.batches import Batches
+from mia.models.calling import Caller
+from mia.models.data import Data
+from mia.models.head import HeadCall, candidates, confirm, watching
+from mia.models.model import LastLayer, Reading
+from mia.models.rows import Rows
+from mia.scores.records import check_size
+
+_RECORDS_READ_TWICE = 64
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise TypeError("A TorchScript model hides its layers. Pass the module it was made from.")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    inner = getattr(model, "_orig_mod", None)  # under torch.compile
+    return _unwrapped(inner) if isinstance(inner, nn.Module) else model
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients. Each module's own mode and the random state come back."""
+    modes = [(module, module.training) for module in model.modules()]
+    gpus = sorted({p.device.index for p in model.parameters() if p.is_cuda})
+    try:
+        with torch.no_grad(), torch.random.fork_rng(gpus):
+            model.eval()
+            yield
+    finally:
+        for module, training in modes:  # parents first, since train() also sets their children
+            module.train(training)
+
+
+def _length(inputs: Any) -> int:
+    if isinstance(inputs, Mapping):
+        return _length(next(iter(inputs.values())))
+    nested = isinstance(inputs, list) and isinstance(inputs[0], torch.Tensor | Mapping | tuple)
+    return _length(inputs[0]) if nested else len(inputs)
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.shape != second.shape:
+        return True
+    return bool(np.abs(first - second).max() > 1e-4 * np.abs(first).max())
+
+
+@dataclass(frozen=True)
+class TorchModel:
+    """A module that ends in a linear layer. `mia.audit` explains each field."""
+
+    module: nn.Module
+    head: str | nn.Module | None = None
+    preprocess: Callable[..., Any] | None = None
+    batch_size: int = 64
+
+    def read(self, data: Data) -> Reading:
+        """The outputs and the last layer on every record, and the targets if batches hold them."""
+        data = data.with_targets_apart()
+        key = data.targets if isinstance(data.targets, str) else None
+        batches = Batches(data.model_inputs(), key, self.batch_size)
+        reading = self._run(batches)
+        if data.targets is not None and not key:
+            reading.targets = data.targets
+        reading.classes, reading.record = reading.classes or batches.class_names(), batches.record
+        reading.ids = (
+            pd.Index(batches.positions, name="record") if batches.positions else data.index
+        )
+        return reading
+
+    def _run(self, batches: Batches) -> Reading:
+        model = _unwrapped(self.module)
+        layers, caller = candidates(model, self.head), Caller(model, self.preprocess)
+
+        def run(inputs: Any, targets: Any) -> tuple[HeadCall, Any]:
+            inputs, targets = caller.split(inputs, targets)
+            with watching(layers) as calls:
+                result = caller(inputs)
+            return confirm(calls, result, _length(inputs if targets is None else targets)), targets
+
+        features, outputs, labels, call = Rows(), Rows(), [], None
+        with _evaluating(model), progress("Running the model", batches.count, "record") as bar:
+            for batch in batches:
+                call, targets = run(*batch)
+                if not features.count:
+                    layers = {call.name: call.layer}
+                    check_size(batches.count or 1, call.layer.in_features, call.layer.out_features)
+                features.add(call.features.cpu().numpy())
+                outputs.add(call.outputs.cpu().numpy())
+                if targets is not None:
+                    labels.append(as_array(targets))
+                bar.update(len(call.outputs))
+            if call is None:
+                raise ValueError("data is empty. Pass the records that the model was trained on.")
+            reading = _describe(model, call, inputs := features.array(), outputs.array())
+            reading.targets = np.concatenate(labels) if labels else None
+            if cut := caller.truncated:
+                reading.notes.append(f"{cut} texts were cut at the model's longest input.")
+            reading.notes += batches.notes + _randomness(run, batches, inputs)
+        return reading
+
+
+def _randomness(
+    run: Callable[[Any, Any], tuple[HeadCall, Any]], batches: Batches, features: np.ndarray
+) -> list[str]:
+    """Read the first records again, and say whether the data or the model changed them."""
+    start = 0
+    for batch in batches:
+        again = run(*batch)[0].features.cpu().numpy()
+        if _differ(again, features[start : start + len(again)]):
+            note = (
+                "The data changes from one reading to the next (random augmentation or order), so "
+                "the scores are those of one random view. Audit with the evaluation transform."
+            )
+            if _differ(again, run(*batch)[0].features.cpu().numpy()):
+                note = (
+                    "The model is random even in evaluation mode, so the scores are those of one "
+                    "random pass. Make its dropout or sampling follow `self.training`."
+                )
+            warnings.warn(note, stacklevel=2)
+            return [note]
+        if (start := start + len(again)) >= _RECORDS_READ_TWICE:
+            break
+    return []
+
+
+def _describe(
+    model: nn.Module, call: HeadCall, features: np.ndarray, outputs: np.ndarray
+) -> Reading:
+    head = call.layer
+    if "sigmoid" in call.ending and head.out_features > 1:
+        raise ValueError(
+            f"The model ends in {head.out_features} separate sigmoids. Score each label in turn, "
+            "with mia.score on its column of the logits."
+        )
+    own = {id(parameter) for parameter in head.parameters()}
+    weight = head.weight.detach().double().cpu().numpy()
+    learned = any(p.requires_grad and id(p) not in own for p in model.parameters())
+    layer = LastLayer(features, weight, head.bias is not None, learned_features=learned)
+    description = (
+        f"{type(model).__name__}, head {call.name or 'itself'} "
+        f"({head.in_features} features, {head.out_features} outputs)"
+    )
+    reading = Reading(
+        description, outputs, None, layer, "classification" if call.ending else "auto"
+    )
+    config: Any = getattr(model, "config", None)
+    names = getattr(config, "id2label", None) or {}
+    if getattr(config, "problem_type", None) == "regression":
+        reading.task = "regression"
+    elif len(names) == head.out_features > 1 and names[0] != "LABEL_0":
+        reading.classes = [names[i] for i in range(len(names))]
+    return reading

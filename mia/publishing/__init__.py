@@ -1,1 +1,0 @@
-"""Running notebooks, showing results in them, and building the book."""

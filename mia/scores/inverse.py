@@ -1,0 +1,69 @@
+"""Inverting a problem's Hessian: choosing its ridge, and the method that suits its size."""
+
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from mia.scores.hessian import Hessian, ScalarHessian, feature_gram
+from mia.scores.kronecker import KroneckerHessian
+from mia.scores.problem import Problem
+from mia.scores.ridge import infer_ridges
+from mia.scores.softmax import SoftmaxHessian
+from mia.scores.weights import head_weights
+
+METHODS = ("auto", "exact", "kronecker")
+EXACT_SIDE = 12_000  # of the softmax Hessian. Fixed, so that every machine gives the same result.
+
+
+class Inverse(NamedTuple):
+    """An inverted Hessian, with the ridge and the method that were used for it."""
+
+    hessian: Hessian
+    ridge: float
+    method: str
+    untaken_step: torch.Tensor | None  # H⁻¹∇L, for a fit that has not converged
+
+
+def choose_method(method: str, width: int, classes: int, device: torch.device) -> str:
+    """Settle "auto", and refuse before any work what would not fit in memory."""
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r}.")
+    side = width * max(classes - 1, 1)
+    if classes <= 2:
+        method = "exact"
+    elif method == "auto":
+        method = "exact" if side <= EXACT_SIDE else "kronecker"
+    needed = 8 * 5 * (side**2 if method == "exact" else width * (width + classes))
+    if device.type == "cuda":
+        free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    else:
+        free = psutil.virtual_memory().available
+    if needed > free:
+        remedy = "Free some memory, or use a larger machine."
+        if method == "exact" and classes > 2:
+            remedy = 'Use mia.audit(..., method="kronecker"), or a larger machine.'
+        raise MemoryError(
+            f"The {method} Hessian of this head needs about {needed / 1e9:.1f} GB, and "
+            f"{free / 1e9:.1f} GB is free. {remedy}"
+        )
+    return method
+
+
+def invert_hessian(problem: Problem) -> Inverse:
+    """The first passes over the records, which every score but the baselines needs."""
+    method = choose_method(problem.method, problem.width, problem.classes, problem.device)
+    weights, gram = head_weights(problem), feature_gram(problem)
+    # One logit θ stands for the two logits (−θ/2, θ/2), which have half its squared norm.
+    factor = 2 if problem.one_logit else 1
+    if problem.ridge == "auto":
+        penalty = infer_ridges(problem, gram, weights).auto
+    else:
+        penalty = factor * float(problem.ridge)
+    kind = SoftmaxHessian if method == "exact" else KroneckerHessian
+    hessian: Hessian = (kind if problem.classes > 2 else ScalarHessian)(problem, gram, penalty)
+    step = None
+    if not problem.converged:
+        shrinkage = torch.nn.functional.pad(penalty * weights, (0, 0, int(problem.intercept), 0))
+        step = hessian.solve(hessian.coordinates(problem.gradient + shrinkage))
+    return Inverse(hessian, penalty / factor, method, step)

@@ -1,0 +1,64 @@
+"""A recipe as a `Trainer`: from a choice of records and a seed to a model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from mia._devices import device_seconds, hardware_name, resolve_device
+from mia.models.model import Trainer
+from mia.training.encoding import Encoded, mixed_precision
+from mia.training.linear import fit_probes, fit_ridges, unstack
+from mia.training.networks import restore
+from mia.training.recipe import ModelId, Recipe
+from mia.training.single import finish, fit_single
+from mia.training.stacked import fit_mlps
+from mia.training.store import Trained
+
+GROUP_SIZES = {"ridge": 16, "probe": 100, "mlp": 8}  # models trained as one problem
+
+
+@dataclass(frozen=True)
+class RecipeTrainer(Trainer):
+    """Trains on parts of one pool. It touches no file, so it can run on any worker."""
+
+    recipe: Recipe
+    data: Encoded
+    device: str = "auto"
+
+    def __call__(self, rows: np.ndarray, seed: int) -> nn.Module:
+        members = np.isin(np.arange(len(self.data.targets)), rows)
+        (trained,) = self.train([ModelId(seed, "target", 0)], members[None])
+        return restore(self.recipe, self.data, trained.weights)
+
+    def train(self, models: list[ModelId], members: np.ndarray | None = None) -> list[Trained]:
+        """Train models of one seed and role on masks of equal size, by default their own halves."""
+        recipe, data, device = self.recipe, self.data, resolve_device(self.device)
+        if members is None:
+            members = np.stack([model.members(len(data.targets)) for model in models])
+        began, mixed = device_seconds(device), False
+        if recipe.model in ("ridge", "probe"):
+            fit = fit_ridges if recipe.model == "ridge" else fit_probes
+            results = unstack(models, members, *fit(recipe, data, models, members, device))
+        else:
+            if recipe.model == "mlp":
+                fits = fit_mlps(recipe, data, models, members, device)
+            else:
+                pairs = zip(models, members, strict=True)
+                fits = [fit_single(recipe, data, *pair, device) for pair in pairs]
+                mixed = mixed_precision(recipe, device)
+            results = [finish(model, *fit) for model, fit in zip(models, fits, strict=True)]
+        seconds = (device_seconds(device) - began) / len(models)
+        for model, trained in zip(models, results, strict=True):
+            if not np.isfinite(trained.outputs).all():
+                raise ValueError(
+                    f"Training diverged for {model.role} {model.number}: an output is not finite. "
+                    f"Lower the recipe's learning_rate from {recipe.learning_rate}."
+                )
+            trained.facts = {
+                "seconds": seconds,
+                "device": device.type,
+                "hardware": hardware_name(device),
+                "precision": "bfloat16" if mixed else "float32",
+            }
+        return results
