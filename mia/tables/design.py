@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from mia.scores.records import check_size
 from mia.tables.cells import typed
@@ -20,8 +20,15 @@ _MOST_LEVELS = 100
 _MOST_WORDS = 200
 
 
+def _standardise(column: np.ndarray) -> Any:
+    # StandardScaler's last digits differ, and stores are keyed by a digest of these very numbers.
+    return (column - column.mean()) / (column.std() if np.ptp(column) else 1)
+
+
 def _quantities(values: pd.Series) -> Any:
-    standardised = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    standardised = make_pipeline(
+        SimpleImputer(strategy="median"), FunctionTransformer(_standardise)
+    )
     return make_union(standardised, MissingIndicator()).fit_transform(values.to_numpy()[:, None])
 
 

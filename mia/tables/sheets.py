@@ -3,6 +3,7 @@
 import csv
 import io
 import zipfile
+from codecs import BOM_UTF8
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -36,11 +37,13 @@ def _check_size(path: Path, size: int, limit: int, unit: str) -> None:
 
 
 def _decode(path: Path, encoding: str | None) -> str:
+    if len(raw := path.read_bytes()) <= len(BOM_UTF8):
+        raise ValueError(f"{path.name} is empty.")
     if encoding is None:
         usual = ["utf-8", "cp1252", "latin-1"]
-        return UnicodeDammit(path.read_bytes(), user_encodings=usual).unicode_markup or ""
+        return UnicodeDammit(raw, user_encodings=usual).unicode_markup or ""
     try:
-        return path.read_bytes().decode(encoding).removeprefix("\ufeff")
+        return raw.decode(encoding).removeprefix("\ufeff")
     except (LookupError, UnicodeError) as error:
         message = f"{path.name} cannot be read as {encoding} ({error}). Pass another --encoding."
         raise ValueError(message) from error
