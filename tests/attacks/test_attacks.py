@@ -95,6 +95,11 @@ def test_a_threshold_is_never_fitted_on_the_attacked_model():
     assert success_rate(scores, members, threshold="others").mean() < 0.85
 
 
+def test_a_models_own_labels_cannot_outvote_the_others():
+    members = np.tile([True, False], (2, 10))
+    assert success_rate(members + np.array([[0], [5]]), members, threshold="others").mean() == 0.5
+
+
 def test_bad_input_is_named():
     signals, members = ensemble()
     with pytest.raises(ValueError, match="Both must start with models × records"):

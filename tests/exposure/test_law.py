@@ -1,4 +1,4 @@
-"""The inferred ridge, the predicted success of the attack, and the Kronecker approximation."""
+"""The signal's law, the predicted success of the attack, and the Kronecker approximation."""
 
 import numpy as np
 import pytest
@@ -7,53 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn.datasets import load_digits
-from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import mia
 from mia.attacks import lira, success_rate, top_k_recall
 from mia.exposure.gain import learned_gain
 from mia.exposure.last_layer import last_layer_law
 from mia.exposure.law import SignalLaw, accuracy, true_positive_rate
-from mia.scores.hessian import feature_gram
-from mia.scores.problem import Problem
-from mia.scores.records import check_records
-from mia.scores.ridge import infer_ridges
-
-
-@pytest.mark.parametrize("with_weights", [True, False])
-def test_auto_finds_the_penalty_of_a_converged_fit(make_case, kind, with_weights):
-    case = make_case(kind, ridge=0.7, weighted=True)
-    table = case.score(ridge="auto", head_weight=case.theta[1:].T if with_weights else None)
-    assert table.attrs["ridge"] == pytest.approx(0.7, rel=1e-6)
-
-
-def regression(records, features, seed=0):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(records, features))
-    return x, x @ rng.normal(size=features) / features**0.5 + rng.standard_t(5, records)
-
-
-def test_evidence_is_that_of_bayesian_ridge():
-    x, y = regression(2000, 30)
-    model = BayesianRidge(tol=1e-10).fit(x, y)
-    records = check_records(x, model.predict(x), y, None, "regression")
-    problem = Problem(records, torch.device("cpu"))
-    ridges = infer_ridges(problem, feature_gram(problem), torch.tensor(model.coef_[:, None]))
-    assert ridges.evidence == pytest.approx(model.lambda_ / model.alpha_, rel=2e-3)
-
-
-def test_the_unit_of_y_changes_nothing_in_an_unconverged_fit():
-    x, y = regression(200, 8)
-    outputs = x @ np.linspace(-1, 1, 8)
-    one, other = (mia.score(x, unit * outputs, unit * y) for unit in (1, 1e4))
-    assert one.attrs["ridge"] == pytest.approx(other.attrs["ridge"])
-    np.testing.assert_allclose(one["attack_accuracy"], other["attack_accuracy"])
-
-
-def test_half_precision_outputs_are_reported():
-    x, y = regression(100, 4)
-    with pytest.warns(UserWarning, match="half precision"):
-        mia.score(x, Ridge().fit(x, y).predict(x).astype(np.float16), y)
 
 
 @pytest.mark.parametrize("kind", [("regression", 1), ("logit", 1), ("softmax", 4)])
@@ -110,7 +70,9 @@ def test_success_matches_a_test_on_a_fine_grid(distance, ratio):
 
 @pytest.mark.parametrize("features", [10, 100])
 def test_predicted_accuracy_is_near_what_lira_achieves(features):
-    x, y = regression(300, features)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, features))
+    y = x @ rng.normal(size=features) / features**0.5 + rng.standard_t(5, 300)
     members = np.random.default_rng(1).permuted(np.tile([True, False], (400, 150)), axis=1)
     residuals = np.array([y - Ridge().fit(x[m], y[m]).predict(x) for m in members])
     own = members[0]

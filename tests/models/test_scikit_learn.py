@@ -88,6 +88,22 @@ def test_sgd_is_audited_as_the_exact_solver_that_it_converges_to(labels):
     np.testing.assert_allclose(ours["leverage"], wanted["leverage"], rtol=0.01)
 
 
+@pytest.mark.parametrize("solver", ["saga", "sgd"])
+def test_an_elastic_nets_ridge_is_what_its_fit_is_stationary_at(solver):
+    options = {"l1_ratio": 0.3, "max_iter": 3000, "random_state": 0}
+    model = linear.LogisticRegression(C=1 / 9, solver="saga", tol=1e-10, **options)
+    if solver == "sgd":
+        model = linear.SGDClassifier(
+            "log_loss", penalty="elasticnet", alpha=0.1, tol=None, **options
+        )
+    if "penalty" in model.get_params() and model.penalty == "l2":  # before scikit-learn 1.8
+        model.set_params(penalty="elasticnet")
+    weights = model.fit(X, VALUES > 0).coef_[0, :2]
+    gradient = (model.predict_proba(X)[:, 1] - (VALUES > 0)) @ X[:, :2]
+    ridge = mia.audit(model, X, VALUES > 0).info["ridge"]
+    np.testing.assert_allclose(-gradient, ridge * weights + 2.7 * np.sign(weights), rtol=0.02)
+
+
 def test_a_ridge_classifiers_gap_is_that_of_refitting_its_squared_loss():
     model, signs = linear.RidgeClassifier(3).fit(X, NAMES), 2 * (np.unique(NAMES) == NAMES[0]) - 1
     fits = clone(model).fit(X[1:], NAMES[1:]), model

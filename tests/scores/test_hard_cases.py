@@ -48,6 +48,18 @@ def test_a_leverage_of_one_is_finite_and_warned_about(make_case):
     assert_allclose(table["leverage"], 1)
 
 
+def test_a_record_that_is_alone_is_warned_about_even_if_fitted_exactly():
+    x, y = np.c_[np.arange(9), np.arange(9) == 4], np.arange(9) % 3 + 0.5
+    with pytest.warns(UserWarning, match="1 records .* row 4"):
+        mia.score(x, np.where(x[:, 1], y, 1), y, ridge=0)
+
+
+@pytest.mark.parametrize(("features", "method"), [(5, "exact"), (6, "kronecker")])
+def test_the_method_changes_at_the_stated_side(make_case, monkeypatch, features, method):
+    monkeypatch.setattr("mia.scores.inverse.EXACT_SIDE", 12)
+    assert make_case(("softmax", 3), features=features).score().attrs["method"] == method
+
+
 @pytest.mark.parametrize("kind", [("logit", 1), ("softmax", 4)])
 @pytest.mark.parametrize("ridge", [0, 0.1])
 def test_logits_of_a_thousand(make_case, kind, ridge):
