@@ -2,6 +2,9 @@
 
 import platform
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -10,7 +13,7 @@ import torch
 def resolve_device(device: str | torch.device = "auto") -> torch.device:
     """Turn "auto", "cpu", "cuda" or "cuda:N" into a device that exists on this machine."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     advice = 'Use "auto", "cpu", "cuda" or "cuda:N".'
     try:
         chosen = torch.device(device)
@@ -23,7 +26,41 @@ def resolve_device(device: str | torch.device = "auto") -> torch.device:
             f"device={device!r} is not available: PyTorch sees {torch.cuda.device_count()} CUDA "
             'devices. Use device="cpu", or check the driver and CUDA_VISIBLE_DEVICES.'
         )
+    if chosen.type == "cuda":
+        _check_kernels(chosen)
     return chosen
+
+
+@cache
+def _check_kernels(device: torch.device) -> None:
+    """PyTorch lists a card that it has no code for, and fails only at the first operation."""
+    try:
+        torch.ones(1, device=device).add_(1).item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise
+        raise ValueError(
+            f"PyTorch {torch.__version__} does not support the {hardware_name(device)}. Install "
+            'a build for it from pytorch.org, or use the device "cpu".'
+        ) from error
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """Convolutions without TF32, by cuDNN algorithms that give the same result every time."""
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Run PyTorch on `count` threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _processor_info(field: str) -> str:

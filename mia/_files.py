@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,16 @@ PACKAGE = Path(__file__).parent
 def cache_folder() -> Path:
     """The folder for downloads and trained models: ``MIA_CACHE``, else the user's cache."""
     return Path(os.environ.get("MIA_CACHE") or user_cache_path("mia")).expanduser()
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse, before any work, a folder that could not be made or written in."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        message = f"Cannot write in {folder} ({existing}: {error.strerror}). Choose another place."
+        raise OSError(message) from error
 
 
 @contextmanager

@@ -250,7 +250,7 @@ def power(run):
 
 
 show_table(
-    by_setting(runs, power),
+    by_setting({n: r for n, r in runs.items() if "measured_tpr" in bands(r)}, power),
     "power",
     f"The true-positive rate, predicted / measured, at a false-positive rate of {RECORD_FPR:g}. It is measured with a threshold on the signal of each record. Lower rates "
     "would need more shadows, and rest more on the Gaussian tails.",
@@ -298,7 +298,9 @@ def precision(run):
 
 
 show_table(
-    by_setting(runs, precision).reindex(columns=[*order, "Chance"]),
+    by_setting({n: r for n, r in runs.items() if "precision" in r.tables}, precision).reindex(
+        columns=[*order, "Chance"]
+    ),
     "precision",
     "LT-IQR's own measure: the share of a score's top 1% that LiRA flags in that target, at a false-positive rate of 0.1%.",
 )

@@ -22,6 +22,11 @@ recipe: dict = {}  # fields to change, such as {"epochs": 60}
 target_column: str | None = None  # the column to predict, if the setting is a table
 save: bool = True  # whether to keep the run's tables in runs/
 
+# %%
+from mia.benchmark.runs import destination
+
+folder = destination("runs", record=False) if save else None  # refused now, not after training
+
 # %% tags=["show"]
 from mia.benchmark import run_benchmark
 
@@ -49,7 +54,7 @@ from mia_book.style import ATTACKS, BLUE, GREY, NAMES, panels
 from mia_book.summaries import correlations
 
 if save:
-    run.save("runs")
+    run.save(folder)
 fit, rates, roc = run.manifest["fit"], run.tables["asr"][attack], run.tables["roc"]
 say(
     f"**{escaped(run.title)}** ({run.scale_label}). The targets' {fit['measure']} is "

@@ -2,7 +2,7 @@
 # # The last layer against the whole network
 #
 # Why stop at the last layer? Influence can be taken through all of a network's parameters. The
-# Hessian is then too large to store, so each record needs its own iterative solve, by conjugate
+# Hessian is then too large to store, so each record needs an iterative solve, by conjugate
 # gradients with Hessian-vector products. We follow the paper: the Hessian of the mean loss, a
 # damping of 10, and a relative tolerance of 0.01.
 #

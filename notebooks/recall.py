@@ -137,21 +137,32 @@ show_table(
 # 2017) trains a classifier, here a random forest for each class, to tell members' outputs from
 # non-members'. It does not know which record it is looking at, so its most exposed records are
 # of another kind.
-
+#
+# Attacks can be compared only if they are treated alike. **Left out** is our protocol: the attacked
+# model has no part in the attack's fit, and every attack's threshold, LiRA's too, is fitted on the
+# other models. **In-sample** is that of the paper's release, as we understand it: the fit includes the
+# attacked model, whose threshold is picked on its own labels. Offline RMIA's $a$ is tuned on other shadows.
 
 # %%
-def success(run):
-    rates = run.tables["asr"]
-    return {
-        title: f"{rates[name].mean():.3f}"
-        for name, title in ATTACKS.items()
-        if name in rates and name != "lira-in-sample"
-    }
+compared = {name: run for name, run in runs.items() if "attacks" in run.tables}
+for protocol, lesson in {
+    "left out": "Compare within a row.",
+    "in-sample": "What an attack gains over the last table is what it makes of seeing the answers.",
+}.items():
 
+    def success(run, protocol=protocol):
+        table = run.tables["attacks"][run.tables["attacks"]["protocol"] == protocol]
+        return {ATTACKS[row.attack]: f"{row.success:.3f}" for row in table.itertuples()}
 
-show_table(
-    by_setting(runs, success), "attacks", "Each attack's mean success rate. A coin toss gives 0.5."
-)
+    show_table(
+        by_setting(compared, success),
+        f"attacks-{protocol.replace(' ', '-')}",
+        f"Each attack's mean success rate, {protocol}. A coin toss gives 0.5. {lesson}",
+    )
+if others := [run.title for name, run in runs.items() if name not in compared]:
+    say(
+        f"These runs did not treat the attacks alike, and their shadows were not kept: {'; '.join(others)}."
+    )
 curves("rmia", 4, "Compare the gap between the scores and the loss with that for LiRA.")
 curves(
     "shokri",

@@ -79,7 +79,7 @@ def architecture(run):
 def training(run):
     recipe = Recipe.from_mapping(run.manifest["recipe"])
     if recipe.model == "ridge":
-        return {"Optimiser": f"λ = {recipe.alpha:g}*"}
+        return {"Optimiser": f"λ = {recipe.alpha:g}{'*' * ('alpha' in run.manifest['ours'])}"}
     titles = {
         "optimizer": "Optimiser",
         "learning_rate": "Rate",

@@ -21,9 +21,9 @@ import pandas as pd
 
 from mia._devices import resolve_device
 from mia.attacks import spearman, tpr_at_fpr
-from mia.benchmark.ground_truth import Shadows
 from mia.benchmark.headline import mean_and_spread
 from mia.benchmark.pools import load_pool
+from mia.benchmark.shadows import Shadows
 from mia.benchmark.targets import open_target
 from mia.training.ensemble import Ensemble
 from mia.training.store import default_store
@@ -54,7 +54,7 @@ def study(records):
 
 everyone = np.arange(len(pool))
 whole, predicted = study(everyone)
-before = pd.Series(whole.outcome(attack)["asr"])
+before = pd.Series(whole.success(attack))
 
 # %% [markdown]
 # ## Choosing canaries
@@ -113,9 +113,9 @@ show_figure(
 count = round(removed * len(pool))
 risk = predicted.mean(axis=1).fillna(0.5)  # the few records in no target's half stay
 peeled, repredicted = study(kept := np.setdiff1d(everyone, risk.nlargest(count).index))
-after = pd.Series(peeled.outcome(attack)["asr"], kept)
+after = pd.Series(peeled.success(attack), kept)
 others = np.sort(generator.permutation(everyone)[count:])
-control = pd.Series(study(others)[0].outcome(attack)["asr"], others)
+control = pd.Series(study(others)[0].success(attack), others)
 
 depth = risk[kept].rank(ascending=False, method="first") / count
 layers = pd.cut(

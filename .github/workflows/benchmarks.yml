@@ -13,11 +13,11 @@ jobs:
     runs-on: [self-hosted, gpu]
     timeout-minutes: 7000
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: make test
       - env:
           SETTING: ${{ inputs.setting }}
         run: .venv/bin/mia benchmark "$SETTING" --scale paper --device cuda
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with: {name: runs, path: runs}

@@ -9,7 +9,7 @@ jobs:
     env:
       MIA_TEST_HUB: "1"
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with: {python-version: "3.11", cache: pip}
       - run: make lint test

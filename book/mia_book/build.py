@@ -15,7 +15,15 @@ from typing import Any
 import nbformat
 import yaml
 
-from mia._files import PACKAGE, cache_folder, digest, replacing, replacing_folder, sources_folder
+from mia._files import (
+    PACKAGE,
+    cache_folder,
+    check_writable,
+    digest,
+    replacing,
+    replacing_folder,
+    sources_folder,
+)
 from mia_book import notebooks, parameters
 from mia_book.pages import Page, export, write_pages
 
@@ -118,6 +126,7 @@ def build_book(
             f"apt-get install --no-install-recommends {_TEX_PACKAGES}"
         )
     sources, out = sources_folder(), out.absolute()
+    check_writable(out)
     pages = _plan(sources, results, given)
     for page in pages:
         _execute_if_changed(page, sources, out / "executed")

@@ -91,10 +91,14 @@ def _other_attacks(name: str, run: Run) -> list[Finding]:
 
 
 def _strongest_attack(name: str, run: Run) -> list[Finding]:
-    rates = run.tables["asr"]
+    if "attacks" not in run.tables:
+        return []
+    table = run.tables["attacks"].query("protocol == 'in-sample'").set_index("attack")
+    leads, errors = table["success"]["lira"] - table["success"], table["standard_error"]
     return [
-        Finding(run.title, f"LiRA over {title}", *_mean(rates["lira"] - rates[attack]))
+        Finding(run.title, f"LiRA over {title}", leads[attack], errors[attack])
         for attack, title in _RIVALS.items()
+        if attack in table.index
     ]
 
 
@@ -153,7 +157,8 @@ CLAIMS = (
     ),
     Claim(
         "LiRA has the highest success rate of the three attacks.",
-        "Its mean over records is higher. The standard error is over records.",
+        "Its mean over records is higher when all three follow the release's protocol, in the runs "
+        "that compare them so. The standard error is over records.",
         _strongest_attack,
     ),
     Claim(

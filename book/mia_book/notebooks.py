@@ -19,7 +19,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from traitlets import default
 
-from mia._files import replacing, sources_folder
+from mia._files import check_writable, replacing, sources_folder
 from mia_book import parameters
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -109,7 +109,7 @@ def run_notebook(name: str, given: Mapping[str, str], out: Path) -> list[Path]:
     """Run a notebook, and keep it as .ipynb and .html under a name that its parameters decide."""
     path = locate(name)
     values = parameters.check(path.stem, read(path), given)
-    (out / "notebooks").mkdir(parents=True, exist_ok=True)
+    check_writable(out / "notebooks")
     notebook = for_jupyter(execute(path, values, relay=True))
     stem = path.stem
     if values:

@@ -13,7 +13,7 @@ from mia.benchmark.runs import Run, provenance
 from mia.benchmark.settings import load_setting
 from mia.training.encoding import Encoded
 from mia.training.recipe import ModelId
-from mia.training.trainer import GROUP_SIZES, RecipeTrainer
+from mia.training.trainer import RecipeTrainer
 from mia_book.score_speed import PAPER_SIZES, time_scaling, time_scores, wall_clock
 
 _SCALING_SIZES = ((100_000, 64, 10), (1_000_000, 64, 10), PAPER_SIZES[3], (10_000, 2048, 1000))
@@ -38,12 +38,13 @@ def time_training(device: torch.device, shrink: int) -> pd.DataFrame:
         inputs = inputs if len(shape) == 1 else (128 + 25 * inputs).astype(np.uint8)
         targets = generator.integers(classes, size=pool) if classes else generator.normal(size=pool)
         data = Encoded(inputs, targets, classes)
-        models = [ModelId(0, "shadow", i) for i in range(GROUP_SIZES.get(recipe.model, 1))]
+        trainer = RecipeTrainer(recipe, data, str(device))
+        models = [ModelId(0, "shadow", i) for i in range(trainer.group_size("shadow"))]
         steps = recipe.batches_per_epoch(pool // 2) * recipe.epochs
         ours, plain = [], []
         for _ in range(2):
             began = clock()
-            RecipeTrainer(recipe, data, str(device)).train(models)
+            trainer.train(models)
             ours.append((clock() - began) / len(models))
             plain.append(plain_seconds(recipe, data, device, clock, steps))
         rows.append((name, pool, recipe.epochs, len(models), min(ours), min(plain)))

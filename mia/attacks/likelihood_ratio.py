@@ -33,6 +33,23 @@ def _pooled_variance(signals: np.ndarray, side: np.ndarray, leave_out: bool) -> 
     return np.asarray(squares / np.maximum(freedom, 1))
 
 
+def fitted_gaussians(signals: np.ndarray, members: np.ndarray) -> dict[str, np.ndarray]:
+    """Each record's ``mean_in``, ``mean_out``, ``spread_in`` and ``spread_out``, as LiRA fits them.
+
+    A record that lacks one side gets equal Gaussians, which give no evidence.
+    """
+    fitted, values = {}, signals.astype(float)
+    known = members.any(0) & ~members.all(0)
+    for name, side in (("in", members), ("out", ~members)):
+        count, mean, squares = (part[0] for part in _moments(values, side, leave_out=False))
+        pooled = squares.sum() / max(np.maximum(count - 1, 0).sum(), 1)
+        variance = np.where(count > 1, squares / np.maximum(count - 1, 1), pooled)
+        variance = np.maximum(variance, np.maximum(1e-12 * values.var(0), 1e-60))
+        fitted[f"mean_{name}"] = np.where(known, mean, 0)
+        fitted[f"spread_{name}"] = np.where(known, np.sqrt(variance), 1)
+    return fitted
+
+
 def lira(
     signals: ArrayLike,
     members: ArrayLike,

@@ -7,6 +7,9 @@ from numpy.typing import ArrayLike
 
 from mia.attacks.signals import check_ensemble, record_blocks
 
+_A_GRID = np.linspace(0, 1, 11)
+_TUNING_MODELS = 8
+
 
 def _sum_of_others(values: np.ndarray) -> np.ndarray:
     """Each row's sum over the other rows, by adding: subtracting a dominant term leaves noise."""
@@ -16,13 +19,55 @@ def _sum_of_others(values: np.ndarray) -> np.ndarray:
     return others
 
 
+def _log_means(
+    losses: np.ndarray, used: np.ndarray, leave_out: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log of each record's mean p over the `used` models, and whether there were any."""
+    log_means, known = np.empty(losses.shape), np.empty(losses.shape, bool)
+    for block in record_blocks(losses.shape):
+        values, weights = losses[:, block].astype(float), used[:, block].astype(float)
+        least, count = values.min(0), weights.sum(0) - leave_out * weights
+        terms = np.exp(np.maximum(least - values, -700)) * weights
+        total = _sum_of_others(terms) if leave_out else terms.sum(0)
+        log_means[:, block] = np.log(np.where(count > 0, total, 1) / np.maximum(count, 1)) - least
+        known[:, block] = count > 0
+    return log_means, known
+
+
+def _offline(log_means: np.ndarray, a: float) -> np.ndarray:
+    """log((1 + a)/2 × mean + (1 − a)/2)."""
+    scaled = log_means + np.log((1 + a) / 2)
+    return np.asarray(np.logaddexp(scaled, np.log((1 - a) / 2)) if a < 1 else scaled)
+
+
+def _shares_beaten(ratios: np.ndarray, member: np.ndarray, gamma: float) -> np.ndarray:
+    """For one model's log-ratios, the share of its non-members that each record beats."""
+    order, shares = ratios.argsort(), np.empty_like(ratios)
+    reference = ratios[order][~member[order]]
+    shares[order] = np.searchsorted(reference, ratios[order] - np.log(gamma)) / len(reference)
+    return shares
+
+
+def _tuned_a(
+    losses: np.ndarray, log_means: np.ndarray, members: np.ndarray, gamma: float, leave_out: bool
+) -> np.ndarray:
+    """For each model, the a under which a few other models' members beat the most non-members."""
+    merits = np.zeros((len(losses), len(_A_GRID)))
+    for model, member in enumerate(members[:_TUNING_MODELS]):
+        for i, a in enumerate(_A_GRID):
+            ratios = -losses[model] - _offline(log_means[model], a)
+            merits[model, i] = _shares_beaten(ratios, member, gamma)[member].sum()
+    return np.asarray(_A_GRID[(merits.sum(0) - leave_out * merits).argmax(1)])
+
+
 def rmia(
     losses: ArrayLike,
     members: ArrayLike,
     *,
     online: bool = True,
     gamma: float = 1.0,
-    offline_a: float = 0.3,
+    offline_a: float | str = 0.3,
+    leave_out: bool = True,
 ) -> np.ndarray:
     """Attack every model by comparing each record with that model's non-members.
 
@@ -40,8 +85,11 @@ def rmia(
         If False, the mean is (1 + a)/2 × the mean over non-member models + (1 − a)/2.
     gamma : float
         The factor by which a record's ratio must exceed a non-member's.
-    offline_a : float
-        The a above, from 0 to 1.
+    offline_a : float or "tuned"
+        The a above, from 0 to 1. No constant suits every data set: "tuned" takes, in steps of 0.1,
+        the one with the largest area under the ROC curve on up to eight other models.
+    leave_out : bool
+        If False, the attacked model is part of its own mean, and may be among those eight.
 
     Returns
     -------
@@ -49,31 +97,24 @@ def rmia(
         The share of the attacked model's non-members that the record beats.
     """
     losses, members = check_ensemble("losses", losses, members)
-    if not (gamma > 0 and 0 <= offline_a <= 1):
+    valid_a = offline_a == "tuned" if isinstance(offline_a, str) else 0 <= offline_a <= 1
+    if not (gamma > 0 and valid_a):
         raise ValueError(f"Need gamma > 0 and 0 ≤ offline_a ≤ 1, got {gamma} and {offline_a}.")
     if members.all(1).any():
         raise ValueError(f"Model {members.all(1).argmax()} has no non-member to compare with.")
-    ratios, blind = np.empty(losses.shape), 0
-    for block in record_blocks(losses.shape):
-        values = losses[:, block].astype(float)
-        used = np.ones_like(values) if online else (~members[:, block]).astype(float)
-        least, count = values.min(0), used.sum(0) - used
-        total = _sum_of_others(np.exp(np.maximum(least - values, -700)) * used)
-        log_mean = np.log(np.where(count > 0, total, 1) / np.maximum(count, 1)) - least
-        if not online:
-            log_mean += np.log((1 + offline_a) / 2)
-            if offline_a < 1:
-                log_mean = np.logaddexp(log_mean, np.log((1 - offline_a) / 2))
-        ratios[:, block] = np.where(count > 0, -values - log_mean, 0)
-        blind += int((count == 0).any(0).sum())
-    if blind:
+    log_means, known = _log_means(losses, online | ~members, leave_out)
+    if blind := int((~known).any(0).sum()):
         warnings.warn(
             f"{blind} records are members of every other model, so some of their ratios are 1, "
             "for no evidence. Train more shadow models.",
             stacklevel=2,
         )
-    for ratio, member in zip(ratios, members, strict=True):
-        order = ratio.argsort()
-        reference = ratio[order][~member[order]]
-        ratio[order] = np.searchsorted(reference, ratio[order] - np.log(gamma)) / len(reference)
-    return ratios
+    if not online:
+        tuned = isinstance(offline_a, str)
+        each = _tuned_a(losses, log_means, members, gamma, leave_out) if tuned else offline_a
+        for row, a in zip(log_means, np.broadcast_to(each, len(losses)), strict=True):
+            row[:] = _offline(row, a)
+    for model, member in enumerate(members):
+        ratios = np.where(known[model], -losses[model] - log_means[model], 0)
+        log_means[model] = _shares_beaten(ratios, member, gamma)  # in place, to spare memory
+    return log_means

@@ -21,7 +21,13 @@ def _evidence(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def shokri(
-    outputs: ArrayLike, targets: ArrayLike, members: ArrayLike, *, folds: int = 2, seed: int = 0
+    outputs: ArrayLike,
+    targets: ArrayLike,
+    members: ArrayLike,
+    *,
+    folds: int = 2,
+    seed: int = 0,
+    leave_out: bool = True,
 ) -> np.ndarray:
     """Attack every model with random forests that were fitted on other models.
 
@@ -41,6 +47,8 @@ def shokri(
         The models are split into this many groups, each attacked by forests fitted on the rest.
     seed : int
         For the forests and their samples.
+    leave_out : bool
+        If False, there are no folds: the forests are fitted on all the models that they attack.
 
     Returns
     -------
@@ -57,6 +65,7 @@ def shokri(
         raise ValueError(f"folds must be from 2 to the number of models, {len(outputs)}.")
     groups = targets if outputs.shape[2] > 1 else np.zeros(len(targets))
     generator, result = np.random.default_rng(seed), np.empty(members.shape)
+    folds = folds if leave_out else 1
     fold_of = np.arange(len(outputs)) % folds
     with progress("Shokri's attack", result.size, "guess", unit_scale=True) as bar:
         for group in np.unique(groups):
@@ -65,12 +74,14 @@ def shokri(
             labels = members[:, records].ravel()
             for fold in range(folds):
                 attacked = np.repeat(fold_of == fold, len(records))
-                known = np.flatnonzero(~attacked)
+                known = np.flatnonzero(attacked != leave_out)
                 size = max(500, _ROWS_PER_FOLD * len(records) // len(targets))
                 known = generator.choice(known, min(size, len(known)), replace=False)
                 forest = RandomForestClassifier(100, max_depth=10, random_state=seed)
                 forest.fit(rows[known], labels[known])
-                guesses = forest.predict_proba(rows[attacked]) @ forest.classes_
-                result[np.ix_(fold_of == fold, records)] = guesses.reshape(-1, len(records))
+                # One record's rows take like paths through a tree, which is faster in a row.
+                by_record = np.flatnonzero(attacked).reshape(-1, len(records)).T.ravel()
+                guesses = forest.predict_proba(rows[by_record]) @ forest.classes_
+                result[np.ix_(fold_of == fold, records)] = guesses.reshape(len(records), -1).T
                 bar.update(len(guesses))
     return result

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import mia
-from mia._files import replacing
+from mia._files import check_writable, replacing
 from mia.auditing import report
 
 FORMAT = 1
@@ -20,9 +20,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_destination(path: Path) -> None:
-    """Refuse a name that says nothing about the format to write."""
+    """Refuse a name that says nothing about the format, and a place that cannot be written."""
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError(f"Cannot save as {path.name}. End the name in {', '.join(SUFFIXES)}.")
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name a file.")
+    check_writable(path.parent)
 
 
 def _inert(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """The paper's experiment: train ensembles, attack them, and compare the scores with the attacks."""
 
-from mia.benchmark.experiment import run_benchmark
+from mia.benchmark.api import run_benchmark
 from mia.benchmark.own_score import Target, evaluate_score
 from mia.benchmark.runs import Run, load_run
 

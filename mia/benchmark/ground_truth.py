@@ -1,123 +1,140 @@
-"""Attacking an ensemble's shadow models, to learn which records are really exposed."""
+"""The tables of a run that depend on its shadows, and on no target's weights."""
 
-import hashlib
-import json
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
+import pandas as pd
 
-from mia._devices import device_seconds
-from mia._files import PACKAGE, digest
-from mia.attacks import lira, rmia, shokri, success_rate, tpr_at_fpr
-from mia.attacks.signals import margin, residual
-from mia.training.datasets import Dataset
+from mia.attacks import lira, success_rate, top_k_recall
+from mia.attacks.likelihood_ratio import fitted_gaussians
+from mia.benchmark.comparison import OTHER_HALF, SECOND_SET, Tables, ranking_tables
+from mia.benchmark.runs import Run
+from mia.benchmark.settings import Setting
+from mia.benchmark.shadows import FALSE_POSITIVE_RATES, Shadows
 from mia.training.ensemble import Ensemble
-from mia.training.store import read_arrays, write_arrays
 
-ATTACKS = (
-    "lira", "lira-signed", "lira-pooled", "lira-offline", "lira-in-sample",
-    "rmia", "rmia-offline", "shokri",
-)  # fmt: skip
-FALSE_POSITIVE_RATES = np.logspace(-5, 0, 31)
-_GUESSES_IN_ROC = 4 * 10**6
+_DEEP = 5  # a check set this many times the shadows is a ground truth of its own
+_COMPARED = ("lira", "lira-signed", "lira-offline", "rmia", "rmia-offline", "shokri")
+_IN_THE_PAPER = ("lira", "rmia", "shokri")
+_RECORD_FPRS = (0.1, 0.01)
 
 
-def attacks_for(dataset: Dataset, wanted: list[str] | None) -> list[str]:
-    """Check a choice of attacks. Only a regressor has a signed residual."""
-    possible = [name for name in ATTACKS if name != "lira-signed" or not dataset.class_names]
-    if wanted is not None and (not wanted or set(wanted) - set(possible)):
-        raise ValueError(f"attack must be among {', '.join(possible)}, got {', '.join(wanted)}.")
-    return possible if wanted is None else list(dict.fromkeys(wanted))
+def law_attack(ensemble: Ensemble) -> str:
+    """The LiRA that watches the signal whose law we predict."""
+    return "lira" if ensemble.dataset.class_names else "lira-signed"
 
 
-def cached_arrays(
-    ensemble: Ensemble, key: Any, sources: list[Path], compute: Callable[[], dict[str, Any]]
-) -> dict[str, np.ndarray]:
-    """Arrays derived from stored models, kept beside them until the code in `sources` changes."""
-    identity = [key, ensemble.seed, digest(*sources), version("scikit-learn")]
-    name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
-    path = ensemble.folder.path / "derived" / f"{name}.npz"
-    if (stored := read_arrays(path)) is None:
-        write_arrays(path, arrays := compute(), {})
-        return {name: np.asarray(value) for name, value in arrays.items()}
-    return stored[0]
+def threshold_power(signals: np.ndarray, members: np.ndarray, fpr: float) -> np.ndarray:
+    """Each record's true-positive rate at `fpr`, by a threshold from its own OUT models.
+
+    It takes the signal itself: LiRA's left-out ratios are not exchangeable within one record.
+    """
+    descending = -np.sort(np.where(members, np.inf, -signals), axis=0)
+    # The k-th largest of n signals is passed by a fresh one with probability k / (n + 1).
+    outside = (~members).sum(0)
+    rank = np.clip(fpr * (outside + 1), 1, np.maximum(outside, 1)) - 1
+    each, rates = np.arange(signals.shape[1]), []
+    for row in (np.floor(rank), np.ceil(rank)):
+        passed = members & (signals > descending[row.astype(int), each])
+        rates.append(passed.sum(0) / np.maximum(members.sum(0), 1))
+    return np.asarray(rates[0] + rank % 1 * (rates[1] - rates[0]))
 
 
-@dataclass
-class Shadows:
-    """A range of one role's models, and what attacks achieve on them."""
+def _laws_table(shadows: Shadows) -> pd.DataFrame:
+    """What the shadows say of each record's signal, which is all that a later scoring needs."""
+    columns = fitted_gaussians(shadows.signed, shadows.members)
+    for fpr in _RECORD_FPRS:
+        if fpr == _RECORD_FPRS[0] or fpr * len(shadows.members) >= 2:  # one OUT model must pass
+            columns[f"tpr_{fpr:g}"] = threshold_power(shadows.signal("lira"), shadows.members, fpr)
+    return pd.DataFrame(columns, dtype="float32")
 
-    ensemble: Ensemble
-    role: str
-    start: int
-    stop: int
 
-    @cached_property
-    def outputs(self) -> np.ndarray:
-        """Models × records × outputs."""
-        return np.stack(
-            [m.outputs for m in self.ensemble.models(self.role, self.stop)[self.start :]]
-        )
+def _attacks_table(shadows: Shadows, fitted: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """Mean success with all attacks treated alike, and its standard error against LiRA's."""
+    protocols = {
+        "left out": {name: fitted[name] for name in _COMPARED if name in fitted},
+        "in-sample": {
+            name: shadows.success(name, True) for name in _IN_THE_PAPER if name in fitted
+        },
+    }
+    rows = [
+        (protocol, name, each.mean(), (each - rates["lira"]).std(ddof=1) / np.sqrt(len(each)))
+        for protocol, rates in protocols.items()
+        for name, each in rates.items()
+    ]
+    return pd.DataFrame(rows, columns=["protocol", "attack", "success", "standard_error"])
 
-    @cached_property
-    def members(self) -> np.ndarray:
-        """Models × records."""
-        return self.ensemble.members(self.role, self.stop)[self.start :]
 
-    @cached_property
-    def signed(self) -> np.ndarray:
-        """The logit margin, or the residual."""
-        dataset = self.ensemble.dataset
-        if dataset.class_names:
-            return np.stack([margin(logits, dataset.targets) for logits in self.outputs])
-        return residual(self.outputs, dataset.targets)[..., 0]
+def _worth_table(
+    rivals: Shadows, truths: Mapping[str, np.ndarray], targets: Sequence[np.ndarray]
+) -> pd.DataFrame:
+    """How well the first few of `rivals` recover a deep ground truth that they took no part in.
 
-    def signal(self, attack: str) -> np.ndarray:
-        """What a variant of LiRA watches. For a regressor the paper's is −(squared error)."""
-        plain = self.ensemble.dataset.class_names or attack == "lira-signed"
-        return self.signed if plain else -np.square(self.signed)
+    They rank records by LiRA's success rate, and by the distance between their two Gaussians,
+    which makes better use of few models.
+    """
+    rows = []
+    counts = [count for count in (16, 32, 64, 125, 250, 500) if count < rivals.stop] + [rivals.stop]
+    for attack, truth in truths.items():
+        all_signals = rivals.signal(attack)
+        for count in counts:
+            signals, members = all_signals[:count], rivals.members[:count]
+            known = (members.sum(0) > 1) & ((~members).sum(0) > 1)
+            signals, members = signals[:, known], members[:, known]
+            gap = np.abs(signals.mean(0, where=members) - signals.mean(0, where=~members))
+            spread = np.sqrt(signals.var(0, where=members) + signals.var(0, where=~members))
+            rankings = {"success_rate": np.full(len(truth), 0.5), "distance": np.zeros(len(truth))}
+            rankings["success_rate"][known] = success_rate(lira(signals, members), members)
+            rankings["distance"][known] = gap / np.maximum(spread, 1e-300)
+            rows += [
+                (attack, ranking, count, target, top_k_recall(truth[own], values[own]))
+                for ranking, values in rankings.items()
+                for target, own in enumerate(targets)
+            ]
+    return pd.DataFrame(rows, columns=["attack", "ranking", "shadows", "target", "recall"])
 
-    def _losses(self) -> np.ndarray:
-        if self.ensemble.dataset.class_names:
-            return np.asarray(np.logaddexp(0, -self.signed))
-        # Scaled as a Gaussian likelihood, so that y's unit cancels.
-        squares = np.square(self.signed)
-        return np.asarray(squares / (2 * squares.mean() or 1))
 
-    def scores(self, attack: str) -> tuple[np.ndarray, float | str]:
-        """The attack's score for each model and record, and its threshold."""
-        if attack == "shokri":
-            targets = self.ensemble.dataset.targets
-            return shokri(self.outputs, targets, self.members, seed=self.ensemble.seed), "others"
-        if attack.startswith("rmia"):
-            return rmia(self._losses(), self.members, online=attack == "rmia"), "others"
-        ratios = lira(
-            self.signal(attack),
-            self.members,
-            online=attack != "lira-offline",
-            pooled_variance=attack == "lira-pooled",
-            leave_out=attack != "lira-in-sample",
-        )
-        return ratios, {"lira-offline": "others", "lira-in-sample": "own"}.get(attack, 0.0)
+def attack_shadows(
+    setting: Setting, ensemble: Ensemble, attacks: list[str]
+) -> tuple[Tables, dict[str, float]]:
+    """The ground truth, with how well other shadows recover it, and each attack's seconds."""
+    count, targets = setting.shadows, list(ensemble.members("target", setting.targets))
+    first = Shadows(ensemble, "shadow", 0, count)
+    outcomes = {attack: first.outcome(attack) for attack in attacks}
+    truths = {attack: outcome["asr"] for attack, outcome in outcomes.items()}
+    roc = {attack: outcome["tpr"] for attack, outcome in outcomes.items()}
+    tables = {"roc": pd.DataFrame({"fpr": FALSE_POSITIVE_RATES, **roc})}
+    if law_attack(ensemble) in attacks:
+        tables["laws"] = _laws_table(first)
+    if "lira" in attacks:
+        tables["attacks"] = _attacks_table(first, {a: o["fitted"] for a, o in outcomes.items()})
+    if setting.check_shadows >= count:
+        check, second = SECOND_SET, Shadows(ensemble, "check", 0, count)
+        agreement = {attack: [truths[attack], second.success(attack)] for attack in attacks}
+    else:
+        check, ends = OTHER_HALF, ((0, count // 2), (count // 2, count))
+        halves = [Shadows(ensemble, "shadow", *half) for half in ends]
+        agreement = {attack: [half.success(attack) for half in halves] for attack in attacks}
+    if setting.check_shadows >= _DEEP * count:
+        deep = Shadows(ensemble, "check", 0, setting.check_shadows)
+        deep_truths = {a: deep.success(a) for a in attacks if a in ("lira", "lira-signed")}
+        del deep
+        rivals = Shadows(ensemble, "shadow", 0, setting.check_shadows // 2)
+        tables["worth"] = _worth_table(rivals, deep_truths, targets)
+        for attack, truth in deep_truths.items():
+            truths[f"{attack}-deep"], agreement[f"{attack}-deep"] = truth, [truth, truths[attack]]
+    tables["asr"] = pd.DataFrame(truths).rename_axis("record").reset_index()
+    cases = {
+        attack: [{check: (one[own], other[own])} for own in targets]
+        for attack, (one, other) in agreement.items()
+    }
+    return tables | ranking_tables(cases), {a: float(o["seconds"]) for a, o in outcomes.items()}
 
-    def outcome(self, attack: str) -> dict[str, np.ndarray]:
-        """Each record's ``asr``, the ``tpr`` curve of all, and the ``seconds``."""
 
-        def compute() -> dict[str, Any]:
-            _ = self.outputs  # so that loading is not timed
-            began = device_seconds(torch.device("cpu"))
-            scores, threshold = self.scores(attack)
-            rates = success_rate(scores, self.members, threshold=threshold)
-            seconds = device_seconds(torch.device("cpu")) - began
-            some = slice(max(2, _GUESSES_IN_ROC // scores.shape[1]))
-            curve = tpr_at_fpr(scores[some], self.members[some], FALSE_POSITIVE_RATES)
-            return {"asr": rates, "tpr": curve, "seconds": seconds}
-
-        key = [attack, self.role, self.start, self.stop]
-        return cached_arrays(self.ensemble, key, [PACKAGE / "attacks", Path(__file__)], compute)
+def kept_ground_truth(run: Run) -> Tables:
+    """What `attack_shadows` gave for `run`."""
+    whole = ("asr", "roc", "laws", "attacks", "worth")
+    tables = {name: run.tables[name] for name in whole if name in run.tables}
+    for name in ("recall", "curves", "spearman"):
+        tables[name] = run.tables[name][run.tables[name]["score"].isin([SECOND_SET, OTHER_HALF])]
+    return tables

@@ -1,9 +1,12 @@
 """A run's results on disk: a manifest and some tables, in SETTING/SCALE/."""
 
+import hashlib
 import json
 import os
 import platform
+import shutil
 import subprocess
+import warnings
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,11 +15,12 @@ from typing import Any
 import pandas as pd
 
 import mia
-from mia._files import PACKAGE, replacing_folder, sources_folder
+from mia._files import PACKAGE, check_writable, replacing_folder, sources_folder
 from mia.benchmark.settings import SCALES, paper_settings
 
 FORMAT = 1
-_AS_PARQUET = ("asr", "curves", "scores", "influence")
+_AS_PARQUET = ("asr", "curves", "scores", "influence", "laws")
+_IDENTITY = ("fingerprint", "recipe", "seed", "shadows", "targets")
 
 
 @dataclass
@@ -56,7 +60,10 @@ class Run:
         )
 
     def save(self, root: str | os.PathLike[str] = "runs") -> Path:
-        """Write the run to `root`/SETTING/SCALE, replacing an earlier one only when it is whole."""
+        """Write the run to `root`/SETTING/SCALE, and return that folder.
+
+        A different run that was there moves to a folder beside it, which a warning names.
+        """
         folder = Path(root, self.manifest["setting"], self.manifest["scale"])
         with replacing_folder(folder) as scratch:
             manifest = json.dumps({"format": FORMAT, **self.manifest}, indent=1, allow_nan=False)
@@ -66,7 +73,30 @@ class Run:
                     table.to_parquet(scratch / f"{name}.parquet", compression="zstd", index=False)
                 else:
                     table.to_csv(scratch / f"{name}.csv", index=False, float_format="%.5g")
+            if (folder / "manifest.json").is_file() and Path(root) != recorded_folder():
+                _set_aside_if_different(folder, scratch)
         return folder
+
+
+def _identity(folder: Path) -> str:
+    """A digest of what was run, and not of what came out."""
+    facts = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
+    keys = ("format", *_IDENTITY, "check_shadows", "hessian_sample", "overrides", "hardware")
+    what = [[facts.get(key) for key in keys], sorted(facts.get("seconds", {}).get("attacks", ()))]
+    what.append(sorted(path.name for path in folder.iterdir()))
+    return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _set_aside_if_different(folder: Path, new: Path) -> None:
+    if (identity := _identity(folder)) != _identity(new):
+        aside = folder.with_name(f"{folder.name}-{identity}")
+        with replacing_folder(aside) as scratch:
+            shutil.copytree(folder, scratch, dirs_exist_ok=True)
+        warnings.warn(
+            f"{folder} held a different run, which is now in {aside}. "
+            f'load_run opens it with scale="{aside.name}".',
+            stacklevel=3,
+        )
 
 
 def recorded_folder() -> Path:
@@ -82,6 +112,7 @@ def destination(out: str | os.PathLike[str], record: bool) -> Path:
         return recorded_folder()
     if Path(out).resolve().is_relative_to(recorded_folder().resolve()):
         raise ValueError(f"{out} holds the recorded runs. Choose another folder, or pass --record.")
+    check_writable(Path(out))
     return Path(out)
 
 
@@ -139,8 +170,7 @@ def paper_runs(results: str | os.PathLike[str] | None = None) -> dict[str, Run]:
 
 def differences(run: Run, recorded: Run, tolerance: float) -> list[str]:
     """How `run` departs from `recorded`: in what was run, or in a result by over `tolerance`."""
-    keys = ("fingerprint", "recipe", "seed", "shadows", "targets")
-    if found := [f"{key} differs" for key in keys if run.manifest[key] != recorded.manifest[key]]:
+    if found := [f"{k} differs" for k in _IDENTITY if run.manifest[k] != recorded.manifest[k]]:
         return found
     cases = ["attack", "score", "truth_percent", "score_percent"]
     ours, theirs = (r.tables["recall"].groupby(cases)["recall"].mean() for r in (run, recorded))

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from mia._devices import device_seconds
+from mia._devices import device_seconds, exact_float32
 from mia.attacks import top_k_recall
 from mia.attacks.signals import signal
 from mia.exposure.gain import HoldoutEstimator
@@ -99,10 +99,11 @@ def open_target(
     """Restore a stored target, and run it over its members."""
     data, recipe = ensemble.data, ensemble.recipe
     network = restore(recipe, data, trained.weights).to(device)
-    records = np.flatnonzero(ensemble.members("target", number + 1)[number])
+    records = np.flatnonzero(ensemble.ids("target", number + 1)[number].members(len(data.targets)))
     model = TorchModel(network, batch_size=1024 if data.inputs.dtype.kind == "f" else 64)
     began = device_seconds(device)
-    reading = model.read(Data(data.inputs[records], data.targets[records]))
+    with exact_float32():
+        reading = model.read(Data(data.inputs[records], data.targets[records]))
     members = label(reading, "classification" if data.classes else "regression")
     estimator = LastLayerEstimator(device, label_smoothing=recipe.label_smoothing)
     seconds = device_seconds(device) - began

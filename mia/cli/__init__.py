@@ -30,6 +30,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             _say("error", error)
         return 1
+    except RuntimeError as error:
+        is_memory = "out of memory" in str(error) or "can't allocate memory" in str(error)
+        if not is_memory or os.environ.get("MIA_DEBUG") == "1":
+            raise
+        remedy = (
+            "Train fewer models at once, with MIA_GROUP_SIZE=1 or more. Finished ones are kept."
+        )
+        if options.command != "benchmark":
+            remedy = "Free some, or use another device."
+        _say("error", f"PyTorch ran out of memory. {remedy}")
+        return 1
     except KeyboardInterrupt:
         _say("interrupted", "finished models and notebooks are kept, so the command will resume.")
         return 130

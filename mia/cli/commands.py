@@ -4,7 +4,7 @@ import errno
 import json
 import os
 from argparse import Namespace
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any
 
 from mia._extras import require
@@ -66,51 +66,50 @@ def _json_or_text(text: str) -> Any:
 
 
 def benchmark(options: Namespace) -> None:
-    from mia.benchmark import load_run, run_benchmark
+    from mia._files import check_writable
+    from mia.benchmark.experiment import Experiment
     from mia.benchmark.headline import headline
-    from mia.benchmark.runs import destination, differences
+    from mia.benchmark.runs import destination, differences, load_run
     from mia.benchmark.settings import paper_settings
-    from mia_book.speed import measure_speed
 
     root = destination(options.out, options.record)
     if options.setting == "speed":
+        from mia_book.speed import measure_speed
+
         print(f"Saved {measure_speed(options.device).save(root)}")
         return
-    sizes = ("scale", "pool", "shadows", "targets", "check_shadows")
-    names = (*sizes, "seed", "device", "ridge", "store")
-    with ExitStack() as stack:
-        client = None
-        if options.scheduler:
-            client = stack.enter_context(
-                require("distributed", "cluster").Client(options.scheduler)
-            )
+    names = ("scale", "pool", "shadows", "targets", "check_shadows", "seed", "device", "ridge")
+    choices = {name: getattr(options, name) for name in (*names, "store")}
+    choices |= {"attacks": options.attack, "target_column": options.target}
+    recipe = {field: _json_or_text(value) for field, value in options.recipe}
+    address = options.scheduler
+    with require("distributed", "cluster").Client(address) if address else nullcontext() as client:
         for setting in paper_settings() if options.all else [options.setting]:
-            run = run_benchmark(
-                setting,
-                **{name: getattr(options, name) for name in names},
-                attacks=options.attack,
-                recipe={field: _json_or_text(value) for field, value in options.recipe},
-                target_column=options.target,
-                client=client,
-            )
+            experiment = Experiment(setting, recipe=recipe, client=client, **choices)
+            name, scale = experiment.setting.name, experiment.setting.scale
+            check_writable(root / name / scale)
+            recorded = None if options.check is None else load_run(name, scale)
+            if options.rescore:
+                run = experiment.rescore(load_run(name, scale, root if root.is_dir() else None))
+            else:
+                run = experiment.run()
             print(headline(run))
-            if options.check is not None:
-                recorded = load_run(run.manifest["setting"], run.manifest["scale"])
-                if found := differences(run, recorded, options.check):
-                    raise ValueError(
-                        f"{setting} departs from its recorded run: {'; '.join(found)}."
-                    )
+            if recorded:
+                if found := "; ".join(differences(run, recorded, options.check)):
+                    raise ValueError(f"{setting} departs from its recorded run: {found}.")
                 print(f"Within {options.check:g} of the recorded run.")
             print(f"Saved {run.save(root)}")
 
 
-def _need_book_extra() -> None:
+def _prepare_notebooks() -> None:
+    # The kernels inherit this. Threads that spin for each other crawl when a core is taken.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     for module in ("jupytext", "papermill", "nbconvert", "jupyter_book"):
         require(module, "book")
 
 
 def run(options: Namespace) -> None:
-    _need_book_extra()
+    _prepare_notebooks()
     from mia_book.notebooks import run_notebook
 
     for path in run_notebook(options.notebook, dict(options.parameter), options.out):
@@ -118,7 +117,7 @@ def run(options: Namespace) -> None:
 
 
 def book(options: Namespace) -> None:
-    _need_book_extra()
+    _prepare_notebooks()
     from mia_book.build import build_book
 
     for path in build_book(options.out, options.results, dict(options.parameter), pdf=options.pdf):

@@ -65,6 +65,8 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
     add("--target", metavar="COLUMN", help="the column of a table to predict")
     add("--store", type=Path, metavar="FOLDER", help="the model store (in the user's cache)")
     add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
+    add("--rescore", action="store_true",
+        help="keep the ground truth of the run in --out, or else of the recorded one")  # fmt: skip
     where = parser.add_mutually_exclusive_group().add_argument
     where("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="for results (runs)")
     where("--record", action="store_true", help="replace the book's recorded run")

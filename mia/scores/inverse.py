@@ -25,8 +25,9 @@ class Inverse(NamedTuple):
     untaken_step: torch.Tensor | None  # H⁻¹∇L, for a fit that has not converged
 
 
-def choose_method(method: str, width: int, classes: int, device: torch.device) -> str:
+def _choose_method(problem: Problem) -> str:
     """Settle "auto", and refuse before any work what would not fit in memory."""
+    method, width, classes, device = problem.method, problem.width, problem.classes, problem.device
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r}.")
     side = width * max(classes - 1, 1)
@@ -34,7 +35,11 @@ def choose_method(method: str, width: int, classes: int, device: torch.device) -
         method = "exact"
     elif method == "auto":
         method = "exact" if side <= EXACT_SIDE else "kronecker"
-    needed = 8 * 5 * (side**2 if method == "exact" else width * (width + classes))
+    matrices = side**2 if method == "exact" else width * (width + classes)
+    batch = problem.chunk_rows(None) * (width + 4 * problem.records.outputs.shape[1])
+    if method == "exact" and classes > 2:  # each record has a block for the pairs of classes
+        batch += problem.chunk_rows(SoftmaxHessian.chunk_size) * 2 * classes**2
+    needed = 8 * 5 * (matrices + batch)
     if device.type == "cuda":
         free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
     else:
@@ -52,7 +57,7 @@ def choose_method(method: str, width: int, classes: int, device: torch.device) -
 
 def invert_hessian(problem: Problem) -> Inverse:
     """The first passes over the records, which every score but the baselines needs."""
-    method = choose_method(problem.method, problem.width, problem.classes, problem.device)
+    method = _choose_method(problem)
     weights, gram = head_weights(problem), feature_gram(problem)
     # One logit θ stands for the two logits (−θ/2, θ/2), which have half its squared norm.
     factor = 2 if problem.one_logit else 1

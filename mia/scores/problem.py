@@ -82,14 +82,17 @@ class Problem:
         columns = torch.arange(self.width, device=self.device)
         return (columns >= self.intercept).double()
 
-    def chunks(self, description: str, size: int | None = None) -> Iterator["Chunk"]:
-        """One pass over the records."""
+    def chunk_rows(self, size: int | None) -> int:
+        """The records in a chunk, for a pass that would take `size` of them on a CPU."""
         if size is None:
             cells = _CELLS_PER_CHUNK // max(self.width, self.records.outputs.shape[1])
             size = min(max(cells, 512), 16_384)
-        size *= 8 if self.device.type == "cuda" else 1
+        return min(size * (8 if self.device.type == "cuda" else 1), len(self.records))
+
+    def chunks(self, description: str, size: int | None = None) -> Iterator["Chunk"]:
+        """One pass over the records."""
         with progress(description, len(self.records), "record", leave=False) as bar:
-            for rows in slices(len(self.records), size):
+            for rows in slices(len(self.records), self.chunk_rows(size)):
                 yield Chunk(self, rows)
                 bar.update(rows.stop - rows.start)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from mia._devices import device_seconds, has_fast_bfloat16
+from mia._devices import device_seconds, exact_float32, has_fast_bfloat16
 from mia._extras import require
 from mia._progress import progress
 from mia.models.hugging_face import pretrained
@@ -114,6 +114,7 @@ def _frozen_features(
 
 
 @torch.no_grad()
+@exact_float32()
 def _pooled(backbone: Any, inputs: np.ndarray, size: int, device: torch.device) -> np.ndarray:
     """The backbone's pooled output, in float32 so that a cache is the same on any hardware."""
     pooled = []

@@ -1,10 +1,12 @@
 """Training whatever models a store still lacks, here or on a Dask cluster."""
 
+import hashlib
+import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +14,16 @@ import numpy as np
 from filelock import Timeout
 
 from mia._devices import resolve_device
-from mia._extras import require
+from mia._files import digest
 from mia._progress import progress
+from mia.training.cluster import on_workers, share
 from mia.training.datasets import Dataset
 from mia.training.encoding import Encoded, encode
 from mia.training.recipe import ModelId, Recipe
 from mia.training.store import ModelFolder, Trained
-from mia.training.trainer import GROUP_SIZES, RecipeTrainer
+from mia.training.trainer import RecipeTrainer
 
-
-def _unchanged(trainer: RecipeTrainer) -> RecipeTrainer:
-    return trainer
+Found = dict[ModelId, Trained]
 
 
 @dataclass(eq=False)
@@ -60,55 +61,69 @@ class Ensemble:
         """Models × records: who trained on what."""
         return np.stack([model.members(len(self.dataset)) for model in self.ids(role, count)])
 
+    def derived_file(self, key: Any, sources: list[Path]) -> Path:
+        """Where to keep arrays derived from the models, until the code in `sources` changes."""
+        identity = json.dumps([key, self.seed, digest(*sources), version("scikit-learn")])
+        name = hashlib.sha256(identity.encode()).hexdigest()[:20]
+        return self.folder.path / "derived" / f"{name}.npz"
+
+    @cached_property
+    def _trainer_on_cluster(self) -> Any:
+        return share(self.client, self.trainer)
+
+    def each(
+        self, function: Callable[..., Any], jobs: list[tuple[Any, ...]]
+    ) -> Iterator[tuple[Any, Any]]:
+        """Each job with ``function(trainer, *job)``, from wherever the models train."""
+        if self.client and jobs:
+            return on_workers(self.client, function, self._trainer_on_cluster, jobs)
+        return ((job, function(self.trainer, *job)) for job in jobs)
+
     def models(self, role: str, count: int) -> list[Trained]:
-        """The first `count` models of a role, from the store or trained now."""
+        """The first `count` models of a role, from the store or trained now.
+
+        Rounding depends on a model's companions, and grows over a training. So a model always
+        trains with its whole group, however few of that are wanted or missing.
+        """
         ids = self.ids(role, count)
-        found = {model: trained for model in ids if (trained := self.folder.load(model))}
-        size = GROUP_SIZES.get(self.recipe.model, 1)
-        missing = [model for model in ids if model not in found]
-        groups = [list(group) for _, group in groupby(missing, lambda model: model.number // size)]
-        if groups:
+        if len(found := self._stored(ids)) < count:
+            ((_, size),) = self.each(RecipeTrainer.group_size, [(role,)])
+            starts = sorted({model.number // size * size for model in ids if model not in found})
+            groups = [self.ids(role, start + size)[start:] for start in starts]
             train = self._train_on_cluster if self.client else self._train_here
             with progress(f"Training {role} models", count, "model", initial=len(found)) as bar:
                 for finished in train(groups):
-                    found.update(finished)
-                    bar.update(len(finished))
+                    new = {m: t for m, t in finished.items() if m.number < count and m not in found}
+                    found |= new
+                    bar.update(len(new))
         return [found[model] for model in ids]
 
-    def _keep(self, models: list[ModelId], results: list[Trained]) -> dict[ModelId, Trained]:
-        finished = dict(zip(models, results, strict=True))
-        for model, trained in finished.items():
-            self.folder.save(model, trained)
-        return finished
+    def _stored(self, models: list[ModelId], *, quiet: bool = False) -> Found:
+        with warnings.catch_warnings(action="ignore" if quiet else None):
+            return {model: trained for model in models if (trained := self.folder.load(model))}
 
-    def _train_here(self, groups: list[list[ModelId]]) -> Iterator[dict[ModelId, Trained]]:
+    def _keep(self, group: list[ModelId], results: list[Trained]) -> Found:
+        """Store those of a trained group that are missing. What was stored stays as it is."""
+        found = self._stored(group, quiet=True)  # damage was named already
+        for model, trained in zip(group, results, strict=True):
+            if found.setdefault(model, trained) is trained:
+                self.folder.save(model, trained)
+        return found
+
+    def _train_here(self, groups: list[list[ModelId]]) -> Iterator[Found]:
         # Groups that another run is training are passed over, and waited for at the end.
         queue = [(group, 0) for group in groups]
         while queue:
             group, timeout = queue.pop(0)
             try:
                 with self.folder.claim(group[0]).acquire(timeout=timeout):
-                    with warnings.catch_warnings(action="ignore"):  # damage was named already
-                        done = {m: trained for m in group if (trained := self.folder.load(m))}
-                    if rest := [model for model in group if model not in done]:
-                        done |= self._keep(rest, self.trainer.train(rest))
+                    if len(done := self._stored(group, quiet=True)) < len(group):
+                        done = self._keep(group, self.trainer.train(group))
             except Timeout:
                 queue.append((group, -1))
             else:
                 yield done
 
-    def _train_on_cluster(self, groups: list[list[ModelId]]) -> Iterator[dict[ModelId, Trained]]:
-        distributed = require("distributed", "cluster")
-        with warnings.catch_warnings():
-            # A task, unlike scattered data, can be computed again when its workers die.
-            warnings.filterwarnings("ignore", "Sending large graph")
-            trainer = self.client.submit(_unchanged, self.trainer, pure=False)
-        futures = {
-            self.client.submit(RecipeTrainer.train, trainer, g, pure=False): g for g in groups
-        }
-        try:
-            for future in distributed.as_completed(list(futures)):
-                yield self._keep(futures.pop(future), future.result())
-                future.release()
-        finally:
-            self.client.cancel(list(futures))
+    def _train_on_cluster(self, groups: list[list[ModelId]]) -> Iterator[Found]:
+        for (group,), results in self.each(RecipeTrainer.train, [(group,) for group in groups]):
+            yield self._keep(group, results)

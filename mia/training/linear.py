@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from mia.training.encoding import Encoded
 from mia.training.networks import build
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import record_losses
+from mia.training.single import on_device, record_losses
 from mia.training.store import Trained
 
 Weights = dict[str, torch.Tensor]  # each with the models along dimension 0
@@ -65,7 +65,7 @@ def fit_probes(
     optimizer, schedule = recipe.make_optimizer([weights], sum(map(len, epochs)))
     losses = []
     for batches in epochs:
-        for batch in batches:
+        for batch in on_device(batches, device):
             rows, mask = inputs[batch], masks[batch]
             errors = forward(rows).softmax(1) if data.classes else forward(rows)
             errors -= wanted[batch][..., None]

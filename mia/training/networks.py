@@ -92,7 +92,8 @@ class _Projection(nn.Conv2d):
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
         if self.in_channels >= 8:
             return super().forward(maps)
-        return F.conv2d(maps[:, :, :: self.stride[0], :: self.stride[1]], self.weight)
+        strided = maps[:, :, :: self.stride[0], :: self.stride[1]]
+        return F.conv2d(strided, self.weight, groups=self.groups)
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
@@ -128,7 +129,8 @@ class _PooledText(nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         present = tokens != 0
-        longest = int(present.sum(1).max())
+        # Asking a GPU for the length would stall each step, so the trainer cuts its batches.
+        longest = None if self.training and not tokens.is_cpu else int(present.sum(1).max())
         hidden, visible = self.encoder.embeddings(tokens[:, :longest]), present[:, :longest]
         layers = self.encoder.encoder.layer
         for layer in layers:

@@ -1,4 +1,6 @@
-"""Training one network at a time, and what every trainer needs to finish a model."""
+"""The training loop of the deep networks, and what every trainer needs to finish a model."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -6,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from mia.training.encoding import Encoded, mixed_precision
+from mia.training.grouping import SideBySide
 from mia.training.networks import build, seeded
 from mia.training.recipe import ModelId, Recipe
 from mia.training.store import Trained
@@ -35,15 +38,27 @@ def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
     return torch.cat([network(inputs[rows]) for rows in order.split(size)])[order.argsort()]
 
 
-def finish(
-    model: ModelId, network: nn.Module, inputs: torch.Tensor, losses: list[torch.Tensor]
-) -> Trained:
-    """Predict the pool, and pack what the store keeps of a trained network."""
-    trained = Trained(predict(network, inputs).cpu().numpy())
-    if model.is_target:
-        trained.weights = {n: v.cpu().contiguous().numpy() for n, v in network.state_dict().items()}
-        trained.epoch_losses = torch.stack(losses).cpu().numpy() if losses else None
-    return trained
+class Fit(NamedTuple):
+    """A trained network, the pool's inputs, and a target's losses after each epoch."""
+
+    network: nn.Module
+    inputs: torch.Tensor
+    losses: list[torch.Tensor]
+
+    def finish(self, model: ModelId) -> Trained:
+        """Predict the pool, and pack what the store keeps."""
+        trained = Trained(predict(self.network, self.inputs).cpu().numpy())
+        if model.is_target:
+            state = self.network.state_dict()
+            trained.weights = {name: v.cpu().contiguous().numpy() for name, v in state.items()}
+            trained.epoch_losses = torch.stack(self.losses).cpu().numpy()
+        return trained
+
+
+def on_device(batches: list[np.ndarray], device: torch.device) -> list[torch.Tensor]:
+    """An epoch's batches of row numbers, sent in one piece."""
+    rows = torch.tensor(np.concatenate(batches), device=device)
+    return list(rows.split([len(batch) for batch in batches]))
 
 
 def epoch_batches(
@@ -61,31 +76,39 @@ def epoch_batches(
     return [batches[i] for i in generator.permutation(count)]
 
 
-def fit_single(
-    recipe: Recipe, data: Encoded, model: ModelId, members: np.ndarray, device: torch.device
-) -> tuple[nn.Module, torch.Tensor, list[torch.Tensor]]:
-    """Train `model`. Returns it, the pool's inputs, and a target's losses after each epoch."""
+def fit_networks(
+    recipe: Recipe, data: Encoded, models: list[ModelId], members: np.ndarray, device: torch.device
+) -> list[Fit]:
+    """Train one network, or several convolutional ones in step. No step waits for the device."""
     inputs, targets = data.tensors(device)
-    rows = np.flatnonzero(members)
+    halves = [np.flatnonzero(mask) for mask in members]
     lengths = (data.inputs != 0).sum(1) if _is_text(inputs) else None
-    network = build(recipe, data, model).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    count = recipe.batches_per_epoch(len(rows))
-    optimizer, schedule = recipe.make_optimizer(network.parameters(), count * recipe.epochs)
-    order, losses = model.generator("order"), []
+    networks = [build(recipe, data, model).to(device) for model in models]
+    joint = networks[0] if len(models) == 1 else SideBySide(networks)
+    for network in {joint, *networks}:
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    count = recipe.batches_per_epoch(len(halves[0]))
+    optimizer, schedule = recipe.make_optimizer(joint.parameters(), count * recipe.epochs)
+    orders, fits = [m.generator("order") for m in models], [Fit(n, inputs, []) for n in networks]
     kind, mixed = "cuda" if inputs.is_cuda else "cpu", mixed_precision(recipe, device)
-    with seeded(model, "dropout", device):
+    with seeded(models[0], "dropout", device):
         for _ in range(recipe.epochs):
-            network.train()
-            for batch in epoch_batches(rows, count, lengths, order):
+            joint.train()
+            own = [epoch_batches(h, count, lengths, o) for h, o in zip(halves, orders, strict=True)]
+            batches = [np.stack(step, 1).ravel() for step in zip(*own, strict=True)]
+            for batch, rows in zip(batches, on_device(batches, device), strict=True):
+                given = inputs[rows] if lengths is None else inputs[rows, : lengths[batch].max()]
                 with torch.autocast(kind, torch.bfloat16, mixed):
-                    outputs = network(inputs[batch])
+                    outputs = joint(given)
                 optimizer.zero_grad()
-                loss = record_losses(outputs.float(), targets[batch], recipe.label_smoothing)
-                loss.mean().backward()
+                loss = record_losses(outputs.float(), targets[rows], recipe.label_smoothing)
+                (len(models) * loss.mean()).backward()
                 optimizer.step()
                 schedule.step()
-            if model.is_target:
+            if isinstance(joint, SideBySide):
+                joint.hand_back()
+            for fit, half in zip(fits, halves, strict=True) if models[0].is_target else ():
                 with torch.autocast(kind, torch.bfloat16, mixed):
-                    outputs = predict(network, inputs[rows])
-                losses.append(record_losses(outputs.float(), targets[rows], 0.0))
-    return network, inputs, losses
+                    outputs = predict(fit.network, inputs[half])
+                fit.losses.append(record_losses(outputs.float(), targets[half], 0.0))
+    return fits

@@ -1,7 +1,7 @@
 """Several small MLPs trained in step, as batched matrix products.
 
 Each keeps its own half, order, dropout masks and batch-norm statistics, so its companions
-have no effect on it. Activations are laid out as models × units × records.
+reach it only through rounding. Activations are laid out as models × units × records.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from mia.training.encoding import Encoded
 from mia.training.networks import Standardize, build
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import record_losses
+from mia.training.single import Fit, record_losses
 
 
 class _Stack:
@@ -25,7 +25,10 @@ class _Stack:
         modules = networks[0].get_submodule("body").children()
         self._hidden = [i for i, layer in enumerate(modules) if isinstance(layer, nn.Linear)]
         self._bits = [model.generator("dropout").bit_generator for model in models]
-        self._dropout = dropout
+        self._dropout, self._generator = dropout, None
+        if (device := self.parameters[0].device).type == "cuda":
+            seed = int(models[0].generator("dropout").integers(2**62))
+            self._generator = torch.Generator(device).manual_seed(seed)
 
     def __call__(self, units: torch.Tensor, *, training: bool) -> torch.Tensor:
         kept = 1.0
@@ -43,19 +46,21 @@ class _Stack:
         return torch.baddbmm(self.state["head.bias"][..., None], head, units)
 
     def _mask(self, units: torch.Tensor) -> torch.Tensor:
-        """Sixteen random bits per unit: several times cheaper than drawing floats."""
+        """On a CPU, sixteen random bits per unit are several times cheaper than a float."""
+        if not units.is_cpu:
+            return torch.empty_like(units).bernoulli_(1 - self._dropout, generator=self._generator)
         size, cut = units[0].numel(), round(self._dropout * 2**16)
         draws = [
             bits.random_raw(-(-size // 4)).view(np.uint16)[:size] >= cut for bits in self._bits
         ]
         mask = torch.from_numpy(np.stack(draws).view(np.uint8))
-        return mask.to(units.device).to(units.dtype).view_as(units)
+        return mask.to(units.dtype).view_as(units)
 
 
 def fit_mlps(
     recipe: Recipe, data: Encoded, models: list[ModelId], members: np.ndarray, device: torch.device
-) -> list[tuple[nn.Module, torch.Tensor, list[torch.Tensor]]]:
-    """Train `models`. Returns for each what `fit_single` does."""
+) -> list[Fit]:
+    """Train `models`, each on the records that its row of `members` marks."""
     inputs, targets = data.tensors(device)
     networks = [build(recipe, data, model).to(device) for model in models]
     halves = [np.flatnonzero(mask) for mask in members]
@@ -86,7 +91,7 @@ def fit_mlps(
         if models[0].is_target:
             with torch.no_grad():
                 losses.append(record_losses(stack(x.mT, training=False), y, 0.0))
-    results: list[tuple[nn.Module, torch.Tensor, list[torch.Tensor]]] = []
+    results: list[Fit] = []
     for i, network in enumerate(networks):
         state = {name: value[i].detach() for name, value in stack.state.items()}
         own_losses = [loss[i] for loss in losses]
@@ -95,5 +100,5 @@ def fit_mlps(
             state["head.bias"] = state["head.bias"] * units[i].scale + units[i].mean
             own_losses = [loss * units[i].scale.square() for loss in own_losses]
         network.load_state_dict(state)
-        results.append((network, inputs, own_losses))
+        results.append(Fit(network, inputs, own_losses))
     return results

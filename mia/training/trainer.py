@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import nn
 
-from mia._devices import device_seconds, hardware_name, resolve_device
+from mia._devices import device_seconds, exact_float32, hardware_name, resolve_device, threads
 from mia.models.model import Trainer
 from mia.training.encoding import Encoded, mixed_precision
+from mia.training.grouping import group_size
 from mia.training.linear import fit_probes, fit_ridges, unstack
 from mia.training.networks import restore
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import finish, fit_single
+from mia.training.single import fit_networks
 from mia.training.stacked import fit_mlps
 from mia.training.store import Trained
-
-GROUP_SIZES = {"ridge": 16, "probe": 100, "mlp": 8}  # models trained as one problem
 
 
 @dataclass(frozen=True)
@@ -31,23 +31,25 @@ class RecipeTrainer(Trainer):
         (trained,) = self.train([ModelId(seed, "target", 0)], members[None])
         return restore(self.recipe, self.data, trained.weights)
 
+    def group_size(self, role: str) -> int:
+        """How many models `train` should be given at once."""
+        return group_size(self.recipe, self.data, role, resolve_device(self.device))
+
     def train(self, models: list[ModelId], members: np.ndarray | None = None) -> list[Trained]:
         """Train models of one seed and role on masks of equal size, by default their own halves."""
         recipe, data, device = self.recipe, self.data, resolve_device(self.device)
         if members is None:
             members = np.stack([model.members(len(data.targets)) for model in models])
-        began, mixed = device_seconds(device), False
-        if recipe.model in ("ridge", "probe"):
-            fit = fit_ridges if recipe.model == "ridge" else fit_probes
-            results = unstack(models, members, *fit(recipe, data, models, members, device))
-        else:
-            if recipe.model == "mlp":
-                fits = fit_mlps(recipe, data, models, members, device)
+        began, deep = device_seconds(device), recipe.model in ("cnn", "resnet", "transformer")
+        # Threads gain little on small products, and spin for each other when a core is taken.
+        count = 1 if recipe.model in ("ridge", "mlp") else torch.get_num_threads()
+        with exact_float32(), threads(count):
+            if recipe.model in ("ridge", "probe"):
+                solve = fit_ridges if recipe.model == "ridge" else fit_probes
+                results = unstack(models, members, *solve(recipe, data, models, members, device))
             else:
-                pairs = zip(models, members, strict=True)
-                fits = [fit_single(recipe, data, *pair, device) for pair in pairs]
-                mixed = mixed_precision(recipe, device)
-            results = [finish(model, *fit) for model, fit in zip(models, fits, strict=True)]
+                fits = (fit_networks if deep else fit_mlps)(recipe, data, models, members, device)
+                results = [fit.finish(model) for model, fit in zip(models, fits, strict=True)]
         seconds = (device_seconds(device) - began) / len(models)
         for model, trained in zip(models, results, strict=True):
             if not np.isfinite(trained.outputs).all():
@@ -59,6 +61,6 @@ class RecipeTrainer(Trainer):
                 "seconds": seconds,
                 "device": device.type,
                 "hardware": hardware_name(device),
-                "precision": "bfloat16" if mixed else "float32",
+                "precision": "bfloat16" if deep and mixed_precision(recipe, device) else "float32",
             }
         return results

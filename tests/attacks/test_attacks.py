@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import norm
+from sklearn.metrics import roc_auc_score
 
 from mia.attacks import lira, rmia, shokri, success_rate
+from mia.attacks.likelihood_ratio import fitted_gaussians
 
 
 def ensemble(models=30, records=20, shift=0.0, seed=0):
@@ -72,6 +74,43 @@ def test_rmia_matches_its_definition(online):
     ratio = p[model] / (others.mean(0) if online else 0.65 * others.mean(0, where=~inside) + 0.35)
     expected = (ratio[:, None] / ratio[~members[model]] > 1).mean(1)
     assert_allclose(rmia(signals**2, members, online=online)[model], expected)
+
+
+def test_rmia_in_sample_counts_the_attacked_model_in_its_mean():
+    signals, members = ensemble()
+    p = np.exp(-(signals**2))
+    ratio = p[4] / p.mean(0)
+    expected = (ratio[:, None] / ratio[~members[4]] > 1).mean(1)
+    assert_allclose(rmia(signals**2, members, leave_out=False)[4], expected)
+
+
+@pytest.mark.parametrize("shift", [0.3, 3.0])
+def test_offline_rmia_takes_the_a_that_does_best_on_other_models(shift):
+    signals, members = ensemble(20, 400, shift)
+    losses, grid = np.logaddexp(0, -signals), np.linspace(0, 1, 11)
+    fixed = np.array([rmia(losses, members, online=False, offline_a=a) for a in grid])
+    tuned = rmia(losses, members, online=False, offline_a="tuned")
+    for model in (2, 15):
+        others = [other for other in range(8) if other != model]
+        areas = [sum(roc_auc_score(members[o], each[o]) for o in others) for each in fixed]
+        chosen = [np.array_equal(tuned[model], each[model]) for each in fixed].index(True)
+        assert areas[chosen] == pytest.approx(max(areas), abs=1e-3) and chosen != 3
+
+
+def test_shokri_in_sample_finds_a_leak_that_is_not_there():
+    rng = np.random.default_rng(0)
+    members, noise = rng.random((4, 100)) < 0.5, rng.normal(size=(4, 100, 1))
+    guesses = shokri(noise, rng.normal(size=100), members, leave_out=False)
+    assert success_rate(guesses, members, threshold="own").mean() > 0.8
+
+
+def test_the_fitted_gaussians_give_liras_ratio_for_a_further_model():
+    signals, members = ensemble(shift=1)
+    members[:, 0] = np.arange(30) < 2  # one other model: the pooled variance
+    fit = fitted_gaussians(signals[1:], members[1:])
+    laws = [norm(fit[f"mean_{side}"], fit[f"spread_{side}"]) for side in ("in", "out")]
+    wanted = lira(signals, members)[0]
+    assert_allclose(laws[0].logpdf(signals[0]) - laws[1].logpdf(signals[0]), wanted)
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,22 @@ from sklearn.preprocessing import scale
 
 import mia
 from mia._files import digest
+from mia.attacks import lira, rmia, success_rate
 from mia.benchmark import Run, evaluate_score, load_run, run_benchmark
 from mia.benchmark.comparison import contrast
 from mia.benchmark.full_influence import full_influence
+from mia.benchmark.ground_truth import threshold_power
 from mia.benchmark.headline import recalls
-from mia.benchmark.prediction import RECORD_FPR, threshold_power
+from mia.benchmark.prediction import RECORD_FPR
 from mia.benchmark.runs import differences, paper_runs, recorded_folder
 from mia.benchmark.settings import load_setting, paper_settings
+from mia.benchmark.shadows import Shadows
 from mia.cli import main
 from mia.training.datasets import load_dataset, take_pool
+from mia.training.encoding import Encoded
+from mia.training.ensemble import Ensemble
+from mia.training.networks import build
+from mia.training.recipe import ModelId, Recipe
 from mia_book.claims import CLAIMS, FAILS, HOLDS, UNSURE, Claim, Finding, judge
 
 SMALL = ["--shadows", "48", "--targets", "2", "--attack", "lira"]
@@ -113,7 +121,11 @@ def test_full_influence_matches_a_dense_solve_and_reports_a_failure():
     result = full_influence(net, x, y, rows, rows, damping=1, tolerance=1e-8)
     np.testing.assert_allclose(result.values, (gradients @ hessian.inverse() * gradients).sum(1))
     assert result.converged.all() and not result.gauss_newton.any()
-    assert not full_influence(net, x, y, rows, rows, damping=1, most_iterations=1).converged.all()
+    few = full_influence(net, x, y, rows[:2], rows, damping=1, tolerance=1e-8, products_at_once=2)
+    np.testing.assert_allclose(few.values, result.values[:2])
+    assert few.iterations[0] > 2
+    cut = full_influence(net, x, y, rows[:2], rows, damping=1, most_iterations=1)
+    assert not cut.converged.any()
 
     margins = torch.autograd.functional.jacobian(lambda v: logits(v).diff()[:, 0], flat)
     dense = margins.T * logits(flat).softmax(1).prod(1) @ margins / 20 + 1e-3 * torch.eye(26)
@@ -123,12 +135,38 @@ def test_full_influence_matches_a_dense_solve_and_reports_a_failure():
     np.testing.assert_allclose(result.values, wanted, rtol=1e-5)
 
 
+@pytest.mark.parametrize("model", ["cnn", "resnet"])
+def test_influence_of_many_records_at_once_is_that_of_each_alone(model):
+    rng, rows = np.random.default_rng(0), np.arange(12)
+    data = Encoded(rng.integers(256, size=(12, 8, 8, 3), dtype=np.uint8), rows % 3, 3)
+    network = build(Recipe(model, widths=(2, 3, 4)), data, ModelId(0, "target", 0))
+    solve = partial(full_influence, network, *data.tensors("cpu"), hessian_records=rows, damping=1)
+    together, alone = solve(rows[:6], products_at_once=4), [solve(rows[[i]]) for i in range(6)]
+    np.testing.assert_allclose(together.values, [each.values[0] for each in alone], rtol=0.01)
+    assert together.converged.all()
+
+
+def test_attacks_are_compared_at_thresholds_that_are_all_fitted_alike(tmp_path):
+    run = run_benchmark("diabetes", shadows=48, targets=1, attacks=["lira", "rmia"], store=tmp_path)
+    data = load_dataset("diabetes")
+    shadows = Shadows(Ensemble(data, load_setting("diabetes").recipe, tmp_path), "shadow", 0, 48)
+    squares, members = (data.targets - shadows.outputs[..., 0]) ** 2, shadows.members
+    table = run.tables["attacks"].set_index(["protocol", "attack"])["success"]
+    for protocol, threshold in (("left out", "others"), ("in-sample", "own")):
+        options = {"leave_out": threshold == "others"}
+        scores = {"lira": lira(-squares, members, **options)}
+        scores["rmia"] = rmia(squares / (2 * squares.mean()), members, **options)
+        for attack, values in scores.items():
+            wanted = success_rate(values, members, threshold=threshold).mean()
+            assert table[protocol, attack] == pytest.approx(wanted)
+
+
 def test_per_record_power_is_the_false_positive_rate_without_a_leak():
     rng = np.random.default_rng(0)
     members = rng.random((40, 20_000)) < 0.5
-    assert threshold_power(rng.normal(size=members.shape), members).mean() == pytest.approx(
-        RECORD_FPR, abs=0.005
-    )
+    assert threshold_power(
+        rng.normal(size=members.shape), members, RECORD_FPR
+    ).mean() == pytest.approx(RECORD_FPR, abs=0.005)
 
 
 def test_a_contrasts_error_covers_its_spread_over_whole_experiments():

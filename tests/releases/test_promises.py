@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import mia
 from mia.benchmark import load_run
+from mia.benchmark.runs import differences
 from mia.training.trainer import RecipeTrainer
 
 RELEASE = Path(__file__).with_name("0.1.0")
@@ -59,6 +61,18 @@ def test_a_run_folder_opens_whole(folder):
         pd.testing.assert_frame_equal(run.tables[path.stem], read(path))
 
 
+def test_a_run_can_be_rescored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(RELEASE / "results", "runs")
+    PROGRAM["TABLE"].to_csv("table.csv", index=False)
+    Path("mine.toml").write_text(PROGRAM["SETTING"])
+    with warnings.catch_warnings(action="default"):
+        assert "lacks those two" in PROGRAM["command"]("benchmark mine.toml --rescore")
+    new, old = (load_run("mine", results=folder) for folder in ("runs", RELEASE / "results"))
+    assert new.manifest["commit"] == old.manifest["commit"] and not differences(new, old, 1e-4)
+    assert new.tables["influence"].equals(old.tables["influence"])
+
+
 def test_a_model_store_is_reused_and_gives_the_releases_results(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RELEASE / "store", "store")
@@ -67,4 +81,6 @@ def test_a_model_store_is_reused_and_gives_the_releases_results(tmp_path, monkey
         released = load_run(run.manifest["setting"], results=RELEASE / "results")
         for name in {"asr", "scores", "influence", "reliability"} & released.tables.keys():
             numbers = released.tables[name].select_dtypes("number")
+            # How a solver reached its values is not a result.
+            numbers = numbers.drop(columns=["iterations", "residuals"], errors="ignore")
             np.testing.assert_allclose(run.tables[name][numbers.columns], numbers, 1e-3, 1e-6)

@@ -50,14 +50,16 @@ def test_half_precision_outputs_are_reported():
 
 
 def test_auto_survives_sorted_records_twin_features_and_an_unfitted_intercept():
-    x, y = regression(900, 3)
+    x, y = regression(40_000, 3)
     x, y = np.c_[x, 3 * x[:, 0], 0 * y][y.argsort()], np.sort(y)
-    outputs = Ridge(40).fit(x, y).predict(x) + 0.1
-    assert mia.score(x, outputs, y).attrs["ridge"] == pytest.approx(40, rel=1e-6)
+    outputs = Ridge(4000).fit(x, y).predict(x) + 0.1
+    assert mia.score(x, outputs, y).attrs["ridge"] == pytest.approx(4000, rel=1e-6)
 
 
 def test_outputs_that_no_head_could_give_are_reported():
-    x, y = regression(900, 3)
+    x, y = regression(40_000, 3)
+    x = x[x.sum(1).argsort()]
+    assert mia.score(x, x.sum(1), y).attrs["ridge"] > 0
     with pytest.warns(UserWarning, match="not a linear function"):
         mia.score(x, x.sum(1) + 1e-3 * x[:, 0] ** 2, y)
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from mia.training.cluster import _obstacle
 from mia.training.datasets import load_dataset, take_pool
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import Recipe
@@ -49,7 +50,7 @@ def stored(ensemble):
 def test_more_shadows_train_only_the_new_ones(ensemble, trained):
     first = outputs(ensemble, 5)
     np.testing.assert_array_equal(outputs(ensemble, 11)[:5], first)
-    assert trained == list(range(11))
+    assert trained == list(range(16))
     assert (ensemble.members("shadow", 11).sum(1) == 32).all()
 
 
@@ -57,7 +58,7 @@ def test_another_recipe_seed_or_pool_shares_no_model(ensemble, trained):
     data = replace(ensemble.dataset, targets=ensemble.dataset.targets + 1)
     for change in ({}, {"recipe": replace(RECIPE, epochs=2)}, {"seed": 1}, {"dataset": data}):
         outputs(replace(ensemble, **change), 1)
-    assert trained == [0] * 4
+    assert trained == [*range(8)] * 4
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:200], lambda b: b[:-300] + b"x" + b[-299:]])
@@ -65,8 +66,20 @@ def test_a_damaged_file_is_named_and_retrained(ensemble, trained, damage):
     first = outputs(ensemble, 3)
     (path := stored(ensemble)[1]).write_bytes(damage(path.read_bytes()))
     with pytest.warns(UserWarning, match=path.name):
-        np.testing.assert_allclose(outputs(ensemble, 3), first, rtol=1e-5)
-    assert trained == [0, 1, 2, 1]
+        np.testing.assert_array_equal(outputs(ensemble, 3), first)
+    assert trained == [*range(8)] * 2
+
+
+def test_a_model_does_not_depend_on_which_of_its_companions_were_missing(ensemble, tmp_path):
+    ensemble = replace(ensemble, recipe=replace(RECIPE, widths=(37, 70), learning_rate=0.05))
+    whole = outputs(replace(ensemble, store=tmp_path / "other"), 8)
+    outputs(ensemble, 1)
+    kept, *others = stored(ensemble)
+    before = kept.stat().st_ino
+    for path in others[::3]:
+        path.unlink()
+    np.testing.assert_array_equal(outputs(ensemble, 8), whole)
+    assert kept.stat().st_ino == before
 
 
 def test_a_newer_format_is_refused_and_kept(ensemble):
@@ -101,7 +114,24 @@ def test_a_killed_run_resumes_to_the_same_result(ensemble, tmp_path):
     process.join()
     assert 11 <= (kept := len(stored(ensemble))) < 4000
     whole = outputs(replace(ensemble, store=tmp_path / "other"), kept + 9)
-    np.testing.assert_allclose(outputs(ensemble, kept + 9), whole, rtol=1e-5)
+    np.testing.assert_array_equal(outputs(ensemble, kept + 9), whole)
+
+
+@pytest.mark.parametrize("obstacle", ["has no worker", "1 of 1 workers paused"])
+def test_a_cluster_that_cannot_work_says_what_it_waits_for(ensemble, monkeypatch, obstacle):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr("mia.training.cluster.PATIENCE", 0.2)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
+    if "paused" in obstacle:
+        options |= {"n_workers": 1, "memory_limit": "10MB"}
+    with distributed.Client(
+        **{"n_workers": 0, "processes": False, "protocol": "tcp", **options}
+    ) as client:
+        deadline = time.monotonic() + 30
+        while not _obstacle(client) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        with pytest.raises(UserWarning, match=obstacle):  # warnings are errors here
+            outputs(replace(ensemble, client=client), 1)
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(ensemble, tmp_path):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +15,11 @@ from mia._devices import resolve_device
 from mia.models.hugging_face import pretrained
 from mia.training.datasets import Dataset
 from mia.training.encoding import Encoded, encode
+from mia.training.grouping import group_size
 from mia.training.linear import fit_probes, fit_ridges, probe_batches
 from mia.training.networks import Standardize, _MapDropout, _Projection, build, restore
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import fit_single, predict
+from mia.training.single import fit_networks, predict
 from mia.training.stacked import fit_mlps
 from mia.training.trainer import RecipeTrainer
 
@@ -64,6 +66,8 @@ def test_a_non_member_has_no_effect_and_a_member_has(name):
 @each_model
 def test_a_model_is_the_same_alone_and_restores_from_its_weights(name):
     data, recipe = pool(name), RECIPES[name]
+    if name in ("cnn", "resnet"):  # a group of these draws its dropout masks as one
+        recipe = replace(recipe, dropout=0.0)
     together = train_group(recipe, data, TARGETS, "cpu")[1]
     (alone,) = train_group(recipe, data, TARGETS[1:2], "cpu")
     np.testing.assert_allclose(together.outputs, alone.outputs, atol=1e-4)
@@ -136,24 +140,80 @@ def test_cheap_dropout_drops_its_share_and_keeps_the_mean():
     assert dropped.mean() == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.parametrize("name", ["cnn", "resnet"])
+def test_convolutional_networks_side_by_side_are_those_trained_alone(name):
+    recipe, data = replace(RECIPES[name], dropout=0.0, optimizer="sgd"), pool(name)
+    for model, together in zip(TARGETS, train_group(recipe, data, TARGETS, "cpu"), strict=True):
+        (alone,) = train_group(recipe, data, [model], "cpu")
+        np.testing.assert_allclose(together.epoch_losses, alone.epoch_losses, atol=1e-3)
+        for key, weights in alone.weights.items():
+            np.testing.assert_allclose(together.weights[key], weights, atol=1e-3, err_msg=key)
+
+
+def test_a_gpus_groups_shrink_with_its_memory_and_with_the_batch(monkeypatch):
+    data = Encoded(np.zeros((2000, 32, 32, 3), np.uint8), np.zeros(2000, int), 10)
+
+    def size(gigabytes, batch, role="shadow"):
+        card = SimpleNamespace(total_memory=gigabytes * 10**9)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+        recipe = Recipe("cnn", widths=(64, 128, 256), batch_size=batch)
+        return group_size(recipe, data, role, torch.device("cuda"))
+
+    assert 200 > size(80, 256) > size(80, 1024) > size(1, 256) == 1
+    assert (size(10**4, 256), size(10**4, 256, "target")) == (200, 16)
+    # The first block alone keeps four maps of 64 channels for each record of a batch.
+    assert size(80, 256) * 256 * 4 * 64 * 32 * 32 * 4 < 40e9
+    monkeypatch.setenv("MIA_GROUP_SIZE", "3")
+    assert size(80, 256) == 3
+
+
 class OneDevice(TorchDispatchMode):
-    """Fails, as CUDA would, when arithmetic mixes a CPU tensor with one on the device."""
+    """Fails, as CUDA would, when arithmetic mixes a CPU tensor with one on the device.
+
+    `transfers` counts those that CUDA allows, but waits for.
+    """
+
+    transfers = 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        tensors = [t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t) and t.ndim]
-        if function.overloadpacket.__name__ not in ("index", "copy_"):
-            assert len({tensor.device for tensor in tensors}) <= 1, function
-        return function(*args, **kwargs or {})
+        result = function(*args, **kwargs or {})
+        tensors = [t for t in tree_leaves((args, kwargs, result)) if torch.is_tensor(t) and t.ndim]
+        if len({tensor.device for tensor in tensors}) > 1:
+            assert function.overloadpacket.__name__ in ("index", "copy_", "_to_copy"), function
+            self.transfers += 1
+        return result
 
 
 @each_model
-def test_training_leaves_no_tensor_on_the_cpu(name):
-    fit = {"ridge": fit_ridges, "probe": fit_probes, "mlp": fit_mlps}.get(name, fit_single)
-    jobs = TARGETS, np.stack([model.members(32) for model in TARGETS])
-    jobs = [each[0] for each in jobs] if fit is fit_single else jobs
-    with OneDevice():
-        result = fit(replace(RECIPES[name], epochs=1), pool(name), *jobs, torch.device("meta"))
+def test_no_training_step_leaves_the_device(name):
+    """On "meta", reading a value is an error, so a step cannot wait for one."""
+    fit = {"ridge": fit_ridges, "probe": fit_probes, "mlp": fit_mlps}.get(name, fit_networks)
+    members, transfers = np.stack([model.members(32) for model in TARGETS]), []
+    for batch in (16, 8):
+        recipe = replace(RECIPES[name], epochs=1, batch_size=batch)
+        with OneDevice() as mode:
+            result = fit(recipe, pool(name), TARGETS, members, torch.device("meta"))
+        transfers.append(mode.transfers)
     assert {leaf.device.type for leaf in tree_leaves(result) if torch.is_tensor(leaf)} == {"meta"}
+    assert transfers[0] == transfers[1]
+
+
+def test_small_models_train_on_one_thread_and_give_the_others_back(monkeypatch):
+    counts, before = [], torch.get_num_threads()
+    monkeypatch.setattr(torch, "set_num_threads", counts.append)
+    train_group(RECIPES["mlp"], pool("mlp"), TARGETS, "cpu")
+    assert counts == [1, before]
+
+
+def test_a_card_that_pytorch_has_no_code_for_is_named(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla P100")
+    monkeypatch.setattr(torch, "ones", fail)
+    with pytest.raises(ValueError, match="does not support the Tesla P100. Install"):
+        resolve_device("cuda:7")
 
 
 @pytest.mark.gpu

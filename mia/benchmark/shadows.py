@@ -1,0 +1,130 @@
+"""Attacking an ensemble's shadow models, to learn which records are really exposed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mia._devices import device_seconds
+from mia._files import PACKAGE
+from mia.attacks import lira, rmia, shokri, success_rate, tpr_at_fpr
+from mia.attacks.signals import margin, residual
+from mia.training.datasets import Dataset
+from mia.training.ensemble import Ensemble
+from mia.training.store import read_arrays, write_arrays
+
+ATTACKS = (
+    "lira", "lira-signed", "lira-pooled", "lira-offline", "lira-in-sample",
+    "rmia", "rmia-offline", "shokri",
+)  # fmt: skip
+FALSE_POSITIVE_RATES = np.logspace(-5, 0, 31)
+_GUESSES_IN_ROC = 4 * 10**6
+
+
+def attacks_for(dataset: Dataset, wanted: list[str] | None) -> list[str]:
+    """Check a choice of attacks. Only a regressor has a signed residual."""
+    possible = [name for name in ATTACKS if name != "lira-signed" or not dataset.class_names]
+    if wanted is not None and (not wanted or set(wanted) - set(possible)):
+        raise ValueError(f"attack must be among {', '.join(possible)}, got {', '.join(wanted)}.")
+    return possible if wanted is None else list(dict.fromkeys(wanted))
+
+
+@dataclass
+class Shadows:
+    """A range of one role's models, and what attacks achieve on them."""
+
+    ensemble: Ensemble
+    role: str
+    start: int
+    stop: int
+
+    @cached_property
+    def outputs(self) -> np.ndarray:
+        """Models × records × outputs."""
+        return np.stack(
+            [m.outputs for m in self.ensemble.models(self.role, self.stop)[self.start :]]
+        )
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """Models × records."""
+        return self.ensemble.members(self.role, self.stop)[self.start :]
+
+    @cached_property
+    def signed(self) -> np.ndarray:
+        """The logit margin, or the residual."""
+        dataset = self.ensemble.dataset
+        if dataset.class_names:
+            return np.stack([margin(logits, dataset.targets) for logits in self.outputs])
+        return residual(self.outputs, dataset.targets)[..., 0]
+
+    def signal(self, attack: str) -> np.ndarray:
+        """What a variant of LiRA watches. For a regressor the paper's is −(squared error)."""
+        plain = self.ensemble.dataset.class_names or attack == "lira-signed"
+        return self.signed if plain else -np.square(self.signed)
+
+    def _losses(self) -> np.ndarray:
+        if self.ensemble.dataset.class_names:
+            return np.asarray(np.logaddexp(0, -self.signed))
+        # Scaled as a Gaussian likelihood, so that y's unit cancels.
+        squares = np.square(self.signed)
+        return np.asarray(squares / (2 * squares.mean() or 1))
+
+    def scores(self, attack: str, in_sample: bool = False) -> tuple[np.ndarray, float | str]:
+        """The attack's score for each model and record, and its threshold.
+
+        `in_sample` is the protocol of the paper's release: the attacked model is part of the fit,
+        and its threshold is picked on its own labels.
+        """
+        members, online = self.members, not attack.endswith("-offline")
+        leave_out = not in_sample and attack != "lira-in-sample"
+        if attack == "shokri":
+            targets, seed = self.ensemble.dataset.targets, self.ensemble.seed
+            scores = shokri(self.outputs, targets, members, seed=seed, leave_out=leave_out)
+        elif attack.startswith("rmia"):
+            losses = self._losses()
+            scores = rmia(losses, members, online=online, offline_a="tuned", leave_out=leave_out)
+        else:
+            options = {"pooled_variance": attack == "lira-pooled", "leave_out": leave_out}
+            scores = lira(self.signal(attack), members, online=online, **options)
+        if not leave_out:
+            return scores, "own"
+        return scores, 0.0 if attack.startswith("lira") and online else "others"
+
+    def _cached(self, key: list[Any], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        key += [self.role, self.start, self.stop]
+        path = self.ensemble.derived_file(key, [PACKAGE / "attacks", Path(__file__)])
+        if (stored := read_arrays(path)) is not None:
+            return stored[0]
+        write_arrays(path, arrays := compute(), {})
+        return arrays
+
+    def success(self, attack: str, in_sample: bool = False) -> np.ndarray:
+        """Each record's success rate."""
+
+        def compute() -> dict[str, Any]:
+            scores, threshold = self.scores(attack, in_sample)
+            return {"asr": success_rate(scores, self.members, threshold=threshold)}
+
+        return np.asarray(self._cached([attack, in_sample], compute)["asr"])
+
+    def outcome(self, attack: str) -> dict[str, Any]:
+        """``asr`` per record, that at a ``fitted`` threshold, the ``tpr`` curve, ``seconds``."""
+
+        def compute() -> dict[str, Any]:
+            _ = self.outputs  # so that loading is not timed
+            began = device_seconds(torch.device("cpu"))
+            scores, threshold = self.scores(attack)
+            rates = fitted = success_rate(scores, self.members, threshold=threshold)
+            seconds = device_seconds(torch.device("cpu")) - began
+            if not isinstance(threshold, str):
+                fitted = success_rate(scores, self.members, threshold="others")
+            some = slice(max(2, _GUESSES_IN_ROC // scores.shape[1]))
+            curve = tpr_at_fpr(scores[some], self.members[some], FALSE_POSITIVE_RATES)
+            return {"asr": rates, "fitted": fitted, "tpr": curve, "seconds": seconds}
+
+        return self._cached([attack], compute)

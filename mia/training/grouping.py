@@ -1,0 +1,85 @@
+"""How many models train as one problem, and convolutional networks side by side in one."""
+
+import copy
+import math
+import os
+
+import torch
+from torch import nn
+
+from mia.training.encoding import Encoded
+from mia.training.networks import build
+from mia.training.recipe import ModelId, Recipe
+
+_ON_A_CPU = {"ridge": 16, "probe": 100, "mlp": 8}  # past these, a processor gains nothing
+_MOST = {"shadow": 200, "check": 200, "target": 16}  # the paper's counts
+
+
+def record_bytes(network: nn.Module, data: Encoded) -> int:
+    """The size of one record's input and of every layer's output, on a network on the CPU."""
+    sizes = [data.inputs[0].nbytes]
+    network = copy.deepcopy(network).eval()
+    for layer in network.modules():
+        if not list(layer.children()):
+            layer.register_forward_hook(lambda _, __, output: sizes.append(output.nbytes))
+    network(torch.tensor(data.inputs[:1]))
+    return int(sum(sizes))
+
+
+def fitting_on_gpu(size: int, device: torch.device) -> int:
+    """How many things of `size` bytes fit in half of the card's memory, and at least 1.
+
+    It takes the total and not what is free, so that a run resumes with the same groups.
+    """
+    return max(1, int(torch.cuda.get_device_properties(device).total_memory) // 2 // size)
+
+
+def group_size(recipe: Recipe, data: Encoded, role: str, device: torch.device) -> int:
+    """How many models of a role train together: ``MIA_GROUP_SIZE``, or what suits the device."""
+    if recipe.model == "transformer":
+        return 1
+    if asked := os.environ.get("MIA_GROUP_SIZE"):
+        if not asked.isdigit() or not int(asked):
+            raise ValueError(f"MIA_GROUP_SIZE must be a whole number above 0, got {asked!r}.")
+        return min(int(asked), _MOST[role])
+    if device.type != "cuda":
+        return min(_ON_A_CPU.get(recipe.model, 1), _MOST[role])
+    network, pool = build(recipe, data, ModelId(0, role, 0)), len(data.targets)
+    # Activations and their gradients for a batch, or for the pool where that goes through whole.
+    rows = min(recipe.batch_size, pool) if recipe.model in ("cnn", "resnet") else pool
+    each = 2 * rows * record_bytes(network, data) + 5 * sum(p.nbytes for p in network.parameters())
+    groups = math.ceil(_MOST[role] / fitting_on_gpu(each, device))
+    return math.ceil(_MOST[role] / groups)
+
+
+class SideBySide(nn.Module):
+    """Convolutional networks as one, in which each has its own group of channels.
+
+    Row i of a batch goes through network i modulo their number.
+    """
+
+    def __init__(self, networks: list[nn.Sequential]) -> None:
+        super().__init__()
+        self._networks, self.joint = networks, copy.deepcopy(networks[0])
+        states = [network.state_dict() for network in networks]
+        for name, tensor in self.joint.state_dict(keep_vars=True).items():
+            if tensor.ndim:
+                tensor.data = torch.cat([state[name] for state in states])
+        for layer in self.joint.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.groups = len(networks)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        count, (body, head) = len(self._networks), self.joint
+        channels = images.unflatten(0, (-1, count)).permute(0, 2, 3, 1, 4).flatten(3)
+        features = body(channels).unflatten(1, (count, -1))
+        weight, bias = (part.unflatten(0, (count, -1)) for part in head.parameters())
+        return torch.einsum("ngf,gof->ngo", features, weight).add(bias).flatten(0, 1)
+
+    def hand_back(self) -> None:
+        """Give each network its own part of the weights and statistics."""
+        state, count = self.joint.state_dict(), len(self._networks)
+        for i, network in enumerate(self._networks):
+            network.load_state_dict(
+                {n: v.chunk(count)[i] if v.ndim else v for n, v in state.items()}
+            )
