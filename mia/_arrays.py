@@ -1,5 +1,6 @@
 """A caller's values as arrays, read a few rows at a time so that a memory map stays one."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -82,11 +83,9 @@ def check_finite(name: str, matrix: Array) -> None:
     """Name the first row that holds a NaN or an infinity."""
     for rows in slices(len(matrix), max(1, _CELLS_PER_CHECK // matrix.shape[1])):
         part = matrix[rows]
-        finite = (
-            np.isfinite(part) if isinstance(part, np.ndarray) else part.isfinite().cpu().numpy()
-        )
-        if not finite.all():
-            row, column = np.argwhere(~finite)[0]
+        # A NaN or an infinity shows in the least or the largest value, which take no copy.
+        if not (math.isfinite(part.min()) and math.isfinite(part.max())):
+            row, column = (~read(matrix, rows).isfinite()).nonzero()[0].tolist()
             raise ValueError(
                 f"{name} holds {float(part[row, column])} in row {rows.start + row} "
                 f"(column {column}). Replace the value or remove the record."

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from mia.scores.linalg import Gram, factorize
+from mia.scores.linalg import Gram, factorize, inverse_of_lower, times_lower
 from mia.scores.problem import Chunk, Problem
 
 LEAST_SLACK = 1e-12  # 1 − leverage is rounding error below this
@@ -59,10 +59,11 @@ class Whitening:
 
     def __init__(self, gram: torch.Tensor, penalty: torch.Tensor) -> None:
         self.factor, self.jitter = factorize(gram + penalty.diag())
+        # Products run at the processor's full rate, and triangular solves at about half.
+        self._inverse = inverse_of_lower(self.factor)
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        whitened: torch.Tensor = torch.linalg.solve_triangular(self.factor, rows.T, upper=False)
-        return whitened.T
+        return times_lower(self._inverse, rows.T).T
 
 
 class ScalarHessian:
@@ -80,7 +81,7 @@ class ScalarHessian:
         return vectors[:, 1:] if self._problem.classes else vectors
 
     def blocks(self, chunk: Chunk, vectors: torch.Tensor) -> Blocks:
-        block = torch.linalg.vector_norm(self._whiten(chunk.design), dim=1).square()
+        block = self._whiten(chunk.design).square_().sum(1)
         leverage = (chunk.weight * chunk.loss.mean_curvature * block).clamp_max(1 - LEAST_SLACK)
         corrected = vectors / (1 - leverage)[:, None, None]
         block = block[:, None, None]

@@ -1,10 +1,12 @@
 """The float64 kernels behind the scores. Each uses symmetry to do half the work."""
 
+from typing import cast
+
 import torch
 
 from mia._arrays import slices
 
-_GRAM_BLOCK = 128
+_BLOCK = 96
 _PAIR_BLOCK = 16
 
 
@@ -15,7 +17,7 @@ class Gram:
         self._lower = torch.zeros(width, width, dtype=torch.float64, device=device)
 
     def add(self, rows: torch.Tensor, weights: torch.Tensor) -> None:
-        for block in slices(rows.shape[1], _GRAM_BLOCK):
+        for block in slices(rows.shape[1], _BLOCK):
             weighted = rows[:, block] * weights[:, None]
             self._lower[block, : block.stop].addmm_(weighted.T, rows[:, : block.stop])
 
@@ -24,7 +26,28 @@ class Gram:
 
 
 def _mirror(lower: torch.Tensor) -> torch.Tensor:
-    return lower.tril().add_(lower.tril(-1).mT)
+    below = torch.ones(lower.shape[-2:], dtype=torch.bool, device=lower.device).tril_()
+    return torch.where(below, lower, lower.mT)
+
+
+def times_lower(lower: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """A lower triangular matrix times `columns`."""
+    result = columns.new_empty(columns.shape)
+    for block in slices(len(lower), _BLOCK):
+        torch.mm(lower[block, : block.stop], columns[: block.stop], out=result[block])
+    return result
+
+
+def inverse_of_lower(lower: torch.Tensor) -> torch.Tensor:
+    """The inverse of a lower triangular matrix, by halves."""
+    if len(lower) <= _BLOCK:
+        eye = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
+        return cast(torch.Tensor, torch.linalg.solve_triangular(lower, eye, upper=False))
+    result, half = lower.new_zeros(lower.shape), len(lower) // 2
+    result[:half, :half] = first = inverse_of_lower(lower[:half, :half])
+    result[half:, half:] = second = inverse_of_lower(lower[half:, half:])
+    result[half:, :half] = times_lower(second, lower[half:, :half] @ first).neg_()
+    return result
 
 
 def centred(gram: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
