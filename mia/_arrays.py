@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,24 @@ def as_array(values: Any) -> np.ndarray:
     if array.dtype == object and array.ndim == 1:
         array = pd.Series(array).infer_objects().to_numpy()
     return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+def check_one_order(**named: Any) -> None:
+    """Refuse pandas objects that pair their rows in one way by position, and another by index.
+
+    A model was fitted by position, and people expect pandas to match by index, so neither is safe.
+    """
+    indexes = [(n, v.index) for n, v in named.items() if isinstance(v, pd.Series | pd.DataFrame)]
+    for (first, one), (second, other) in combinations(indexes, 2):
+        if len(one) != len(other) or one.equals(other):
+            continue
+        # An index that only counts the rows says nothing about labels that it does not share.
+        counts = any(index.equals(pd.RangeIndex(len(index))) for index in (one, other))
+        if not counts or one.to_flat_index().isin(other.to_flat_index()).all():
+            raise ValueError(
+                f"{second} does not have the index of {first} in the same order. Pass "
+                f"{second}.loc[{first}.index] to match by index, or .to_numpy() by position."
+            )
 
 
 def as_matrix(name: str, values: Any) -> Array:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -29,15 +30,29 @@ def check_writable(folder: Path) -> None:
         raise OSError(message) from error
 
 
+def _copy_access(old: Path, new: Path) -> None:
+    if old.exists():
+        mode, group = stat.S_IMODE(old.stat().st_mode), old.stat().st_gid
+        try:
+            if group != new.stat().st_gid:
+                shutil.chown(new, group=group)
+        except PermissionError:
+            mode &= ~stat.S_IRWXG  # those rights were another group's
+        new.chmod(mode)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only if the block finishes."""
+    """Yield a scratch path that becomes `path` only if the block finishes, and is as private."""
+    path = path.resolve()  # a link's target is what was named
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
+        scratch.touch(0o600 if path.exists() else 0o666)
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
+        _copy_access(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -50,6 +65,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     old = scratch.with_suffix(".old")
     scratch.mkdir(parents=True)
     try:
+        _copy_access(path, scratch)
         yield scratch
         if path.exists():
             path.rename(old)

@@ -47,7 +47,7 @@ result
 # %% [markdown]
 # `result.table` is a data frame with one row for each record. `attack_accuracy` is how often an
 # attacker would guess that record's membership right, from 0.5 (a coin toss) to 1. `reason` says
-# whether the record is unusual, badly fitted, or both.
+# whether the record is unusual (it has high leverage), badly fitted (the model gets it wrong), or both.
 
 # %% tags=["show"]
 print(result.top(5)[["attack_accuracy", "true_positive_rate", "reason", "label"]].round(2))

@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 from torch import nn
 
-from mia._arrays import as_array
+from mia._arrays import as_array, check_one_order
 from mia._devices import resolve_device
 from mia.auditing.assembly import assemble
 from mia.auditing.result import Audit
 from mia.exposure.gain import HoldoutEstimator, ShadowEstimator
 from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import Estimator, check_fpr
+from mia.exposure.law import Estimator, Privacy, check_fpr
 from mia.models.data import Data, column, per_record, unpack
 from mia.models.labels import Labelled, label
 from mia.models.model import Model
@@ -43,6 +43,8 @@ def audit(
     sample_weight: Any = None,
     ids: Any = None,
     groups: Any = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
     fpr: float = 0.01,
     method: str = "auto",
     batch_size: int = 64,
@@ -79,10 +81,13 @@ def audit(
     label_smoothing : float
         As in training.
     class_weight : "balanced", dict or sequence, optional
-        As in training. It multiplies the whole loss of each record of the class.
+        As in training. With `label_smoothing` it acts as in `torch.nn.CrossEntropyLoss`.
     sample_weight, ids, groups : array or str, optional
         One value per record, or a column of `data`: the weights used in training; the ids for the
         table's index, which is by default the data frame's; and groups to report risk by.
+        A Series must have the index of `data`, in its order.
+    epsilon, delta : float, optional
+        If the model was trained with differential privacy. They cap both rates.
     fpr : float
         The false-positive rate of ``true_positive_rate``.
     method : "auto", "exact" or "kronecker"
@@ -111,6 +116,7 @@ def audit(
     if len(shadows) > _MOST_SHADOWS or (shadows and holdout is not None):
         raise ValueError(f"Pass either holdout, or at most {_MOST_SHADOWS} shadows.")
     check_fpr(fpr)
+    privacy = Privacy(epsilon, delta)
     estimator: Estimator = LastLayerEstimator(
         resolve_device(device), ridge, label_smoothing, method
     )
@@ -120,24 +126,28 @@ def audit(
     not_inputs = [ids, sample_weight]
     if isinstance(groups, str) and isinstance(model, nn.Module):
         not_inputs += [groups] * (as_array(grouping).dtype.kind in "OUS")
-    total_weight = None if weights is None else float(as_array(weights).sum())
-    records = Data(data, targets, tuple(not_inputs), total_weight)
+    masks = {f"shadows[{i}][1]": mask for i, (_, mask) in enumerate(shadows)}
+    check_one_order(
+        data=data, targets=targets, sample_weight=weights, ids=index, groups=grouping, **masks
+    )
+    records = Data(data, targets, tuple(not_inputs), None if weights is None else as_array(weights))
 
     open_model = partial(_as_model, preprocess=preprocess, batch_size=batch_size)
     reading = open_model(model, head).read(records)
     if index is not None:
-        index = per_record("ids", index, len(reading.outputs))
-        reading.ids = pd.Index(index, name=ids if isinstance(ids, str) else "id")
+        values = per_record("ids", index, len(reading.outputs))
+        name = ids if isinstance(ids, str) else "id"
+        reading.ids = index if isinstance(index, pd.MultiIndex) else pd.Index(values, name=name)
     members = label(reading, task, classes, class_weight, weights)
     if holdout is not None:
         held_out = _held_out(open_model(model, head), holdout, records, members)
-        estimator = HoldoutEstimator(estimator, held_out.signals())
+        estimator = HoldoutEstimator(estimator, held_out)
     elif shadows:
         models = ((open_model(m, head if isinstance(head, str) else None), i) for m, i in shadows)
-        sides = (_both_sides(*pair, records, members, class_weight, weights) for pair in models)
+        sides = (_both_sides(*pair, records, members, class_weight) for pair in models)
         estimator = ShadowEstimator(estimator, sides)
     by = groups if isinstance(groups, str) else "group"
-    return assemble(members, estimator, fpr, grouping, by)
+    return assemble(members, estimator, fpr, privacy, grouping, by)
 
 
 def _as_model(model: Any, head: Any, preprocess: Any, batch_size: int) -> Model:
@@ -175,13 +185,13 @@ def _held_out(model: Model, holdout: Any, records: Data, members: Labelled) -> L
 
 
 def _both_sides(
-    shadow: Model, mask: Any, records: Data, like: Labelled, class_weight: Any, weights: Any
+    shadow: Model, mask: Any, records: Data, like: Labelled, class_weight: Any
 ) -> tuple[Labelled, Labelled]:
     """A shadow on the records that `mask` marks as its members, and on the others."""
     mask = per_record("A shadow's members", mask, count := len(like.targets))
     if mask.dtype != bool or not 2 <= mask.sum() <= count - 2:
         raise ValueError("A shadow's members must be a boolean mask that marks part of data.")
-    weights = (np.ones(count) if weights is None else as_array(weights))[mask]
-    reading = shadow.read(replace(records, total_weight=float(weights.sum())))
+    weights = (np.ones(count) if like.sample_weight is None else like.sample_weight)[mask]
+    reading = shadow.read(replace(records, trained_weights=weights))
     own = label(reading.part(mask), like.task, like.classes, class_weight, weights)
     return own, label(reading.part(~mask), like.task, like.classes)

@@ -10,6 +10,7 @@ from mia._devices import resolve_device
 from mia.exposure.last_layer import last_layer_law
 from mia.exposure.law import EXPOSURE, check_fpr
 from mia.scores.columns import column_names, paper_scores
+from mia.scores.inverse import invert_hessian
 from mia.scores.problem import Problem
 from mia.scores.records import check_logits, check_records
 
@@ -104,7 +105,7 @@ def score(
     loss = ridge, bool(intercept), head_weight, label_smoothing, converged
     problem = Problem(records, resolve_device(device), *loss)
     if rates := [name for name in names if name in EXPOSURE]:
-        estimate = last_layer_law(problem, set(names) - set(rates))
+        estimate = last_layer_law(problem, set(names) - set(rates), invert_hessian(problem))
         columns, facts = estimate.columns | estimate.law.success(fpr, rates), estimate.facts
     else:
         columns, facts = paper_scores(problem, names)

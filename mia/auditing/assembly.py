@@ -5,44 +5,58 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mia._arrays import slices
-from mia.auditing.report import STANDING_OUT
+from mia.auditing.report import LARGE_ERROR, UNUSUAL, unseen_caveat
 from mia.auditing.result import Audit
-from mia.exposure.law import Estimator
+from mia.exposure.law import Estimate, Estimator, Privacy
 from mia.models.data import per_record
-from mia.models.labels import Labelled
+from mia.models.labels import Labelled, predicted_classes
+from mia.models.model import Caveat
 
 
-def _predicted(outputs: np.ndarray) -> np.ndarray:
-    parts = (outputs[rows] for rows in slices(len(outputs), 4096))
-    return np.concatenate([p.argmax(1) if p.shape[1] > 1 else 1 * (p[:, 0] > 0) for p in parts])
-
-
-def _reasons(novelty: np.ndarray, loss: np.ndarray) -> np.ndarray:
-    unusual, misfit = (values > np.quantile(values, STANDING_OUT) for values in (novelty, loss))
+def _reasons(leverage: np.ndarray, badly_fitted: np.ndarray) -> np.ndarray:
     names = np.array(["neither", "unusual", "badly fitted", "both"])
-    return np.asarray(names[unusual + 2 * misfit])
+    return np.asarray(names[(leverage > UNUSUAL * leverage.mean()) + 2 * badly_fitted])
+
+
+def _notes(members: Labelled, estimate: Estimate, privacy: Privacy) -> list[str]:
+    """All that was assumed or looked wrong, with the caveats first."""
+    notes, layer = estimate.notes + members.notes, members.reading.layer
+    if layer and layer.learned_by and "gain_source" not in estimate.facts:
+        notes.append(Caveat(unseen_caveat(layer.learned_by)))
+    ignored = "The estimate ignores the clipping and noise of training with differential privacy"
+    if privacy.epsilon is not None:
+        bound = f"ε = {privacy.epsilon:g} and δ = {privacy.delta or 0:g}"
+        notes.append(f"{ignored}, and both rates are capped at what {bound} allow.")
+    elif members.reading.private:
+        notes.append(
+            Caveat(f"{ignored}, so it may be too high. Pass epsilon= and delta= to cap it.")
+        )
+    return sorted(notes, key=lambda note: not isinstance(note, Caveat))
 
 
 def assemble(
-    members: Labelled, estimator: Estimator, fpr: float, groups: Any = None, by: str = "group"
+    members: Labelled,
+    estimator: Estimator,
+    fpr: float,
+    privacy: Privacy,
+    groups: Any = None,
+    by: str = "group",
 ) -> Audit:
     """One row per record, and the facts that a report states. `by` says what `groups` are."""
     reading, count = members.reading, len(members.targets)
     grouping = {} if groups is None else {"group": per_record("groups", groups, count)}
     estimate = estimator(members)
-    scores, notes = dict(estimate.columns), members.notes + estimate.notes
-    columns: dict[str, Any] = estimate.law.success(fpr)
-    columns["reason"] = _reasons(scores.pop("novelty"), scores["loss"])
+    scores, rates, labels = estimate.columns, estimate.law.success(fpr), {}
+    rates |= {name: np.minimum(rates[name], most) for name, most in privacy.bounds(fpr).items()}
+    badly_fitted = scores["loss"] > LARGE_ERROR**2 * scores["loss"].mean()
     if members.labels is not None and members.classes:
-        predicted, names = _predicted(reading.outputs), pd.Index(members.classes)
-        columns |= {"label": names[members.labels], "prediction": names[predicted]}
-        if (right := np.mean(predicted == members.labels)) <= 1 / len(names):
-            notes.append(
-                f"The model predicts {right:.1%} of these labels, no better than chance. Check the "
-                "order of the classes, and that these are its training records."
-            )
+        predicted, names = predicted_classes(reading.outputs), pd.Index(members.classes)
+        labels = {"label": names[members.labels], "prediction": names[predicted]}
+        badly_fitted = predicted != members.labels
+    reasons = {"reason": _reasons(scores["leverage"], badly_fitted)}
     index = pd.RangeIndex(count, name="record") if reading.ids is None else reading.ids
+    table = pd.DataFrame({**rates, **reasons, **labels, **scores, **grouping}, index)
+    notes = _notes(members, estimate, privacy)
     info = {
         "model": reading.description,
         "task": members.task,
@@ -50,8 +64,10 @@ def assemble(
         "gain_source": None,
         **estimate.facts,
         "fpr": float(fpr),
-        "learned_features": bool(reading.layer and reading.layer.learned_features),
-        "notes": notes,
+        **{name: value and float(value) for name, value in vars(privacy).items()},
+        "learned_features": bool(reading.layer and reading.layer.learned_by),
+        "caveats": [str(note) for note in notes if isinstance(note, Caveat)],
+        "notes": list(map(str, notes)),
         **({"groups": by} if grouping else {}),
     }
-    return Audit(pd.DataFrame(columns | scores | grouping, index), info, reading.record)
+    return Audit(table, info, reading.record)

@@ -11,10 +11,11 @@ from mia._arrays import as_matrix
 from mia.auditing.assembly import assemble
 from mia.auditing.result import Audit
 from mia.exposure.last_layer import LastLayerEstimator
+from mia.exposure.law import Privacy
 from mia.models.data import Data, per_record
 from mia.models.hugging_face import pretrained
 from mia.models.labels import label
-from mia.models.model import LastLayer, Reading
+from mia.models.model import Caveat, LastLayer, Reading
 from mia.models.npz import read_npz
 from mia.models.pytorch import TorchModel
 from mia.models.scikit_learn import ScikitModel
@@ -25,7 +26,9 @@ from mia.tables.sheets import find_column
 from mia.tables.table import Table
 
 
-def audit_arrays(path: Path, task: str, estimator: LastLayerEstimator, fpr: float) -> Audit:
+def audit_arrays(
+    path: Path, task: str, estimator: LastLayerEstimator, fpr: float, privacy: Privacy
+) -> Audit:
     """Audit an .npz file of a last layer's features, outputs and targets."""
     arrays = read_npz(path)
     features, outputs = (np.asarray(as_matrix(n, arrays[n])) for n in ("features", "outputs"))
@@ -38,7 +41,7 @@ def audit_arrays(path: Path, task: str, estimator: LastLayerEstimator, fpr: floa
     members = label(reading, task, arrays.get("classes"), None, arrays.get("sample_weight"))
     if members.task == "classification":
         check_logits(outputs)
-    return assemble(members, estimator, fpr, arrays.get("groups"))
+    return assemble(members, estimator, fpr, privacy, arrays.get("groups"))
 
 
 def _read_stand_in(table: Table, ridge: float | str) -> Reading:
@@ -49,10 +52,11 @@ def _read_stand_in(table: Table, ridge: float | str) -> Reading:
         model = LogisticRegression(C=strength, tol=1e-8, max_iter=10_000)
     reading = ScikitModel(model.fit(inputs, table.targets)).read(Data(inputs, table.targets))
     reading.description = f"a regularised {kind} ({inputs.shape[1]} features)"
-    reading.notes.append(
+    note = (
         f"No model was given, so a {kind} with ridge {penalty:g} was fitted to the table. "
-        "Another model would expose other records: audit your own with mia.audit."
+        "Another model would expose other records: audit your own with mia.audit, in Python."
     )
+    reading.notes.append(Caveat(note))
     return reading
 
 
@@ -80,6 +84,7 @@ def audit_table(
     table: Table,
     estimator: LastLayerEstimator,
     fpr: float,
+    privacy: Privacy,
     model: str | None,
     text: str | None,
     by: str | None,
@@ -87,7 +92,7 @@ def audit_table(
     """Audit a Hugging Face classifier on a table's texts, or else a model fitted to the table."""
     groups = None
     if by := by and find_column(table.cells, by):
-        groups = typed(by, table.cells[by], table.decimal)
+        groups = typed(by, table.cells[by], table.decimal, table.kinds.get(by, ""), [])
         if groups.dtype.kind != "f" or groups.nunique() <= 30:
             groups = as_text(table.cells[by]).replace("", None)
     if model:
@@ -96,4 +101,4 @@ def audit_table(
         reading = _read_stand_in(table, estimator.ridge)
     reading.notes += table.notes
     reading.ids, reading.record = table.ids, table.cells.iloc.__getitem__
-    return assemble(label(reading, table.task), estimator, fpr, groups, by or "group")
+    return assemble(label(reading, table.task), estimator, fpr, privacy, groups, by or "group")

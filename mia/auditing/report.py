@@ -14,7 +14,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mia._extras import require
 
-STANDING_OUT = 0.8  # a record is "unusual" or "badly fitted" above this quantile
+UNUSUAL = 2  # times the mean leverage
+LARGE_ERROR = 2  # times a regression's root mean squared error
 _HIGH = 0.75  # halfway between a coin toss and certainty
 _GROUPS_SHOWN = 30
 _LONGEST_TEXT = 600
@@ -50,20 +51,27 @@ def _headline(table: pd.DataFrame) -> str:
     )
 
 
-def _notes(info: Mapping[str, Any]) -> list[str]:
-    learned = (
-        "Only the last layer is measured. If the layers before it were trained on these records "
-        "too, they leak as well, and the numbers are likely too low: rely on the order, or pass "
-        "held-out records as holdout."
+def unseen_caveat(what: str) -> str:
+    """That `what`, which comes before the last layer, may leak too."""
+    return (
+        f"Only the last layer is measured, and not {what}. Whatever else was fitted to these "
+        "records leaks as well, so the numbers may be far too low. To measure that, pass records "
+        "that the model never saw to mia.audit, as holdout."
     )
+
+
+def _notes(info: Mapping[str, Any]) -> list[str]:
+    """Those that are not caveats."""
+    notes = [note for note in info["notes"] if note not in info["caveats"]]
     if source := info["gain_source"]:
-        learned = (
+        return [
             f"By the {source}, membership moves the whole model {info['gain']:.1f} times as far as "
             "its last layer alone, and the numbers include that. Held-out records from another "
             "source or period than the training set would overstate it. The numbers are still "
-            "rougher than for a linear model, so trust the order more than the level."
-        )
-    return [learned] * bool(info["learned_features"] or source) + list(info["notes"])
+            "rougher than for a linear model, so trust the order more than the level.",
+            *notes,
+        ]
+    return notes
 
 
 def _by(table: pd.DataFrame, column: str, title: str) -> dict[str, Any]:
@@ -74,7 +82,9 @@ def _by(table: pd.DataFrame, column: str, title: str) -> dict[str, Any]:
     groups = table["attack_accuracy"].groupby(keys, sort=False)
     summary = groups.agg(records="size", mean="mean", highest="max")
     summary["high"] = groups.agg(lambda accuracy: (accuracy >= _HIGH).sum()).astype(int)
-    rows = summary.nlargest(_GROUPS_SHOWN, "mean").reset_index(names="name")
+    rows = summary.nlargest(_GROUPS_SHOWN, "highest").reset_index(names="name")
+    if column == "label":  # a class's place or its worst rate would give a top record's label away
+        rows = rows.sort_values("name", key=lambda names: names.map(str)).drop(columns="highest")
     return {"title": title, "rows": rows.to_dict("records"), "hidden": len(summary) - len(rows)}
 
 
@@ -126,7 +136,7 @@ def _context(
         "headline": _headline(table),
         "notes": _notes(info),
         "top": rows,
-        "labelled": "label" in table,
+        "labelled": "label" in table and record is not None,
         "show_records": record is not None,
     }
 
@@ -149,21 +159,28 @@ def page(
             _by(table, column, title) for column, title in titles.items() if column in table
         ],
         high=_HIGH,
-        standing_out=1 - STANDING_OUT,
+        unusual=UNUSUAL,
+        large_error=LARGE_ERROR,
     )
 
 
 def fragment(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
-    """The headline and the top ten, for a notebook."""
+    """The caveats, the headline and the top ten, for a notebook."""
     return _TEMPLATES.get_template("summary.html").render(_context(table, info, 10, None))
 
 
 def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
-    """The headline and the top five, for a terminal."""
-    columns = [name for name in ("attack_accuracy", "reason", "label") if name in table]
-    top = table.iloc[ranking(table)[:5]][columns].to_string(float_format="{:.3f}".format)
-    paragraphs = [f"Audit of {info['model']}.", _headline(table)]
-    notes = [textwrap.fill(f"- {note}", 78, subsequent_indent="  ") for note in _notes(info)]
-    return "\n".join(
-        [*(textwrap.fill(words, 78) for words in paragraphs), "", top, "", *notes]
-    ).rstrip()
+    """The caveats, the headline and the top five, for a terminal."""
+    top = table.iloc[ranking(table)[:5]][["attack_accuracy", "reason"]]
+
+    def listed(notes: list[str], mark: str) -> str:
+        return "\n".join(textwrap.fill(f"{mark} {n}", 78, subsequent_indent="  ") for n in notes)
+
+    parts = [
+        textwrap.fill(f"Audit of {info['model']}.", 78),
+        listed(info["caveats"], "!"),
+        textwrap.fill(_headline(table), 78),
+        top.to_string(float_format="{:.3f}".format),
+        listed(_notes(info), "-"),
+    ]
+    return "\n\n".join(filter(None, parts))

@@ -3,6 +3,8 @@
 import json
 import os
 from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,15 @@ import mia
 from mia._files import check_writable, replacing
 from mia.auditing import report
 
-FORMAT = 1
+FORMAT = 2
 SUFFIXES = (".csv", ".parquet", ".json", ".html")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "integer": int,
+    "date": date.fromisoformat,
+    "datetime": pd.Timestamp,
+    "decimal": Decimal,
+}
 
 
 def check_destination(path: Path) -> None:
@@ -37,11 +45,40 @@ def _inert(value: Any) -> Any:
 
 
 def _json_value(value: Any) -> Any:
-    if isinstance(value, bool | int | str):
+    if isinstance(value, bool | str) or (isinstance(value, int | float) and abs(value) <= 2**53):
         return value
-    if isinstance(value, float) and abs(value) < float("inf"):
-        return value
-    return None if pd.isna(value) is True else str(value)
+    # Larger integers lose digits in most readers of JSON.
+    is_finite = isinstance(value, float) and abs(value) < float("inf")
+    return value if is_finite else None if pd.isna(value) is True else str(value)
+
+
+def _type_of(column: pd.Series) -> str:
+    """The column's dtype or, where that is only "object", what its values are."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object).infer_objects()
+    return pd.api.types.infer_dtype(column) if column.dtype == object else str(column.dtype)
+
+
+def _restored(column: pd.Series, kind: str) -> pd.Series:
+    if kind in _FROM_TEXT:
+        values = [_FROM_TEXT[kind](v) if isinstance(v, str) else v for v in column]
+        return pd.Series(values, dtype=object)
+    if kind.startswith(("datetime64", "timedelta64", "period", "float", "Float")):
+        return column.astype(kind)
+    if kind.lower().startswith(("int", "uint")) and kind[-1].isdigit():
+        return _restored(column, "integer").astype(kind)
+    return pd.Series(column.tolist())
+
+
+def _table(header: dict[str, Any], path: Path) -> pd.DataFrame:
+    """A saved table, with its index. Format 1 kept neither types nor the index's own names."""
+    is_json, types = "records" in header, header.get("types", {})
+    flat = pd.DataFrame(header["records"], dtype=object) if is_json else pd.read_parquet(path)
+    for name in flat:
+        if is_json or types.get(name) == "integer":
+            flat[name] = _restored(flat[name], types.get(name, ""))
+    names = header.get("index_names", header["index"])
+    return flat.set_index(header["index"]).rename_axis(names)
 
 
 class Audit:
@@ -55,7 +92,8 @@ class Audit:
         ``prediction``; and ``group`` if groups were given.
     info : dict
         The ``model``, ``task``, ``ridge``, ``method`` and ``fpr``, and ``notes`` on anything that
-        was assumed or looked wrong.
+        was assumed or looked wrong. Those that put the numbers in doubt come first, and are also
+        in ``caveats``.
     """
 
     def __init__(
@@ -63,6 +101,12 @@ class Audit:
     ) -> None:
         self.table = table
         self.info = {"version": mia.__version__, **info}
+        unseen = info.get("learned_features") and not info.get(
+            "gain_source"
+        )  # all that format 1 kept
+        self.info.setdefault(
+            "caveats", [report.unseen_caveat("the layers before it")] * bool(unseen)
+        )
         self._record = record
 
     def top(self, count: int = 10) -> pd.DataFrame:
@@ -72,7 +116,7 @@ class Audit:
     def save(self, path: str | os.PathLike[str], *, show_records: bool = False) -> None:
         """Write a .csv, .parquet, .json or .html file. If that fails, an earlier one stays whole.
 
-        `show_records` puts the most exposed records' text, picture or values in the HTML page,
+        `show_records` puts the most exposed records' labels and content in the HTML page,
         which is then as sensitive as they are.
         """
         path = Path(path)
@@ -100,8 +144,10 @@ class Audit:
             else str(name)
             for level, name in enumerate(index.names)
         ]
+        flat = self.table.rename_axis(names).reset_index()
         header = {"format": FORMAT, "info": self.info, "index": names}
-        return self.table.rename_axis(names).reset_index(), header
+        header["index_names"] = [_json_value(name) for name in index.names]
+        return flat, header | {"types": {name: _type_of(flat[name]) for name in flat}}
 
     def _csv(self, path: Path) -> None:
         flat, _ = self._flat()
@@ -111,9 +157,9 @@ class Audit:
 
     def _parquet(self, path: Path) -> None:
         flat, header = self._flat()
-        for name in flat:
-            if pd.api.types.infer_dtype(flat[name]).startswith("mixed"):
-                flat[name] = flat[name].astype(str)
+        for name, kind in header["types"].items():
+            if kind.startswith(("mixed", "integer", "unknown")):  # Parquet has no type for these
+                flat[name] = flat[name].map(str, na_action="ignore")
         table = pa.Table.from_pandas(flat, preserve_index=False)
         metadata = {**table.schema.metadata, b"mia": json.dumps(header)}
         pq.write_table(table.replace_schema_metadata(metadata), path)
@@ -134,12 +180,7 @@ class Audit:
                 header = json.loads(path.read_text(encoding="utf-8"))
             version = int(header["format"])
             if version <= FORMAT:
-                flat = (
-                    pd.DataFrame(header["records"])
-                    if "records" in header
-                    else pd.read_parquet(path)
-                )
-                return cls(flat.set_index(header["index"]), header["info"])
+                return cls(_table(header, path), header["info"])
         except (KeyError, ValueError, TypeError) as error:
             raise ValueError(f"{path} is not an audit saved as .json or .parquet.") from error
         raise ValueError(

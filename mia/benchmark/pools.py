@@ -19,7 +19,7 @@ _TABLE_RECIPES = {
 
 
 def _is_table(name: str) -> bool:
-    return Path(name).suffix.lower() in SUFFIXES
+    return name.lower().endswith(SUFFIXES)
 
 
 def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:
@@ -28,9 +28,13 @@ def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:
             f"Name the column of {path.name} to predict: --target on the command line, "
             "target_column in Python or a notebook, `target` in a TOML setting."
         )
-    table = read_table(path, target, task=task)
-    inputs = design(table)
+    no_flags = " A benchmark has no such flag: save the table as Parquet, with the types you mean."
+    try:
+        inputs = design(table := read_table(path, target, task=task))
+    except ValueError as error:
+        raise ValueError(f"{error}{no_flags * (' --' in str(error))}") from error
     notes = " ".join(table.notes)
+    notes += no_flags * (" --" in notes)
     if table.task == "regression":
         return Dataset(path.stem, inputs, table.targets, departure=notes)
     names, numbers = np.unique(table.targets, return_inverse=True)

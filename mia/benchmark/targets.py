@@ -9,12 +9,12 @@ from torch import nn
 
 from mia._devices import device_seconds, exact_float32
 from mia.attacks import top_k_recall
-from mia.attacks.signals import signal
 from mia.exposure.gain import HoldoutEstimator
 from mia.exposure.last_layer import LastLayerEstimator
 from mia.exposure.law import SignalLaw
 from mia.models.data import Data
 from mia.models.labels import Labelled, label
+from mia.models.model import Reading
 from mia.models.pytorch import TorchModel
 from mia.scores.columns import column_names, paper_scores
 from mia.scores.hessian import feature_gram
@@ -42,10 +42,12 @@ class OpenTarget:
     def law(self, ridge: float | str = "auto") -> SignalLaw:
         """What an audit finds, with the other half of the pool as a network's holdout."""
         estimator, layer = replace(self.estimator, ridge=ridge), self.members.reading.layer
-        if not (layer and layer.learned_features):
+        if not (layer and layer.learned_by):
             return estimator(self.members).law
-        signals = signal(self.trained.outputs, self.ensemble.data.targets, self.members.task)
-        return HoldoutEstimator(estimator, np.delete(signals, self.records))(self.members).law
+        arrays = self.trained.outputs, self.ensemble.data.targets
+        outputs, targets = (np.delete(array, self.records, 0) for array in arrays)
+        others = Reading("non-members", outputs, targets)
+        return HoldoutEstimator(estimator, label(others, self.members.task))(self.members).law
 
     def scores(self, ridge: float | str | None) -> tuple[pd.DataFrame, dict[str, float]]:
         """The rankings of the members, indexed by record, with their seconds and ridges.

@@ -1,6 +1,7 @@
 """The ``mia`` command. Nothing heavy is imported until a command runs."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,10 +10,17 @@ from mia.cli import commands
 from mia.cli.parser import make_parser
 
 _USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError)
+# The package's advice names Python's arguments, and here the reader has flags.
+_ARGUMENT = re.compile(r'\b(task|ridge|method|device|label_smoothing|pool)=(?:"([\w:]+)")?')
+
+
+def _as_flag(argument: re.Match[str]) -> str:
+    return f"--{argument[1].replace('_', '-')} {argument[2] or ''}"
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"mia: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    line = " ".join(_ARGUMENT.sub(_as_flag, str(message)).split())
+    print(f"mia: {kind}: {line}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,6 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             getattr(commands, options.command)(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except _USER_ERRORS as error:
         if os.environ.get("MIA_DEBUG") == "1":
             raise

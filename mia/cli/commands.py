@@ -17,7 +17,7 @@ def audit(options: Namespace) -> None:
     from mia.auditing.files import audit_arrays, audit_table
     from mia.auditing.result import check_destination
     from mia.exposure.last_layer import LastLayerEstimator
-    from mia.exposure.law import check_fpr
+    from mia.exposure.law import Privacy, check_fpr
     from mia.tables.table import read_table
 
     for path in options.out:
@@ -28,34 +28,27 @@ def audit(options: Namespace) -> None:
     if options.show_records and not pages:
         raise ValueError("--show-records needs a page to show them in. Add --out report.html.")
     check_fpr(fpr := options.fpr)
-    device = resolve_device(options.device)
+    device, privacy = resolve_device(options.device), Privacy(options.epsilon, options.delta)
     estimator = LastLayerEstimator(device, options.ridge, options.label_smoothing, options.method)
+    reading = ("ignore", "category", "number", "header", "decimal", "encoding")
     if options.file.suffix.lower() == ".npz":
-        for name in ("target", "id", "by", "ignore", "decimal", "encoding", "model", "text"):
-            if getattr(options, name):
-                raise ValueError(
-                    f"--{name} is for tables. An .npz holds its ids and groups as arrays."
-                )
-        result = audit_arrays(options.file, options.task, estimator, fpr)
+        for name in ("target", "id", "by", "model", "text", *reading):
+            if getattr(options, name) not in (None, []):
+                raise ValueError(f"--{name} is for tables. An .npz holds ids and groups as arrays.")
+        result = audit_arrays(options.file, options.task, estimator, fpr, privacy)
     else:
         if not options.target and not options.model:
             raise ValueError("A table needs --target COLUMN, the column that the model predicts.")
         if options.text and not options.model:
             raise ValueError("--text needs --model, the Hugging Face classifier to audit.")
-        table = read_table(
-            options.file,
-            options.target or "label",
-            task=options.task,
-            id_column=options.id,
-            ignore=options.ignore,
-            decimal=options.decimal,
-            encoding=options.encoding,
+        choices = {name: getattr(options, name) for name in ("task", *reading)}
+        table = read_table(options.file, options.target or "label", id_column=options.id, **choices)
+        result = audit_table(
+            table, estimator, fpr, privacy, options.model, options.text, options.by
         )
-        result = audit_table(table, estimator, fpr, options.model, options.text, options.by)
-    print(result)
-    for path in options.out:
+    for path in options.out:  # first, since whoever reads the output may stop at any line
         result.save(path, show_records=options.show_records and path in pages)
-        print(f"Saved {path}")
+    print(result, *(f"Saved {path}" for path in options.out), sep="\n")
 
 
 def _json_or_text(text: str) -> Any:
@@ -93,12 +86,11 @@ def benchmark(options: Namespace) -> None:
                 run = experiment.rescore(load_run(name, scale, root if root.is_dir() else None))
             else:
                 run = experiment.run()
-            print(headline(run))
-            if recorded:
-                if found := "; ".join(differences(run, recorded, options.check)):
-                    raise ValueError(f"{setting} departs from its recorded run: {found}.")
-                print(f"Within {options.check:g} of the recorded run.")
-            print(f"Saved {run.save(root)}")
+            if recorded and (found := "; ".join(differences(run, recorded, options.check))):
+                print(headline(run))
+                raise ValueError(f"{setting} departs from its recorded run: {found}.")
+            checked = [f"Within {options.check:g} of the recorded run."] if recorded else []
+            print(headline(run), *checked, f"Saved {run.save(root)}", sep="\n")
 
 
 def _prepare_notebooks() -> None:

@@ -25,18 +25,33 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add("file", type=Path, help="an .npz of features, outputs and targets, or a table")
     add("--out", type=Path, action="append", default=[], metavar="FILE",
         help="save as .html, .csv, .parquet or .json; may be repeated")  # fmt: skip
-    add("--show-records", action="store_true", help="put the top records' content in the page")
+    add("--show-records", action="store_true", help="put the top records and labels in the page")
     add("--task", choices=("auto", "regression", "classification"), default="auto")
     add("--ridge", type=ridge, default="auto", help="the penalty, or auto (the default)")
     add("--label-smoothing", type=float, default=0.0, metavar="SHARE", help="as in training")
     add("--fpr", type=float, default=0.01, help="the false-positive rate to report (0.01)")
+    add("--epsilon", type=float, help="of differential privacy in training, which caps the rates")
+    add("--delta", type=float, help="that goes with --epsilon")
     add("--method", choices=("auto", "exact", "kronecker"), default="auto")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add = parser.add_argument_group("for a table (CSV, TSV, xlsx or Parquet)").add_argument
     add("--target", metavar="COLUMN", help="what the model predicts")
     add("--id", metavar="COLUMN", help="what identifies a record; by default found by its name")
     add("--by", metavar="COLUMN", help="also report the risk by this column")
-    add("--ignore", metavar="COLUMN", action="append", default=[], help="not an input; repeatable")
+    for name, meaning in (
+        ("ignore", "not an input"),
+        ("category", "an input whose values are categories, though they look like numbers or ids"),
+        ("number", "an input whose values are quantities, though they look like codes or ids"),
+    ):
+        add(
+            f"--{name}",
+            metavar="COLUMN",
+            action="append",
+            default=[],
+            help=f"{meaning}; repeatable",
+        )
+    add("--header", action=argparse.BooleanOptionalAction,
+        help="whether the first line names the columns; if not, they are 1, 2, ...")  # fmt: skip
     add("--decimal", choices=".,", metavar="MARK", help=". or , where the file leaves it open")
     add("--encoding", help="of a text file that is not in UTF-8, UTF-16 or Windows-1252")
     add("--model", help="a Hugging Face text classifier, in place of fitting a linear model")

@@ -19,16 +19,19 @@ import numpy as np
 import torch
 
 from mia._arrays import read
-from mia.attacks.signals import signal_gradient
+from mia.attacks.signals import residual, signal_gradient
+from mia.exposure.fit import fit_notes, unfitted_share
 from mia.exposure.law import Estimate, SignalLaw
 from mia.models.labels import Labelled
+from mia.models.model import LastLayer
 from mia.scores.columns import Columns, baselines, column_names, removals
-from mia.scores.inverse import invert_hessian
+from mia.scores.inverse import Inverse, invert_hessian
 from mia.scores.problem import Chunk, Problem, check_ridge
 from mia.scores.records import check_records
 from mia.scores.removal import Removal
 
 _SPOOL_BYTES = 2**24
+_LEAST_DIRECTION = 1e-5  # below this, a mixture of standardised residuals is rounding error
 _LAW = ("shift", "spread_in", "spread_out")
 
 
@@ -54,17 +57,43 @@ def _pulls(
         chunk, root_share = removal.chunk, _root_share(removal)
         directions = torch.stack([removal.vectors[..., 1], removal.blocks.corrected[..., 1]], 2)
         own_moves = (directions * removal.output_change[..., None]).sum(1)  # along a and ã
-        # How little the other records say about this one's signal, whatever its error.
-        unknown = (directions[..., 0] * removal.blocks.without_record[..., 1]).sum(1)
-        novelty = unknown / removal.direction.square().sum(1)
-        columns.put(chunk, shift=own_moves[:, 0].abs(), novelty=novelty)
+        columns.put(chunk, shift=own_moves[:, 0].abs())
         np.save(spool, torch.cat([(root_share * own_moves)[:, None], directions], 1).cpu().numpy())
         yield chunk, root_share * chunk.weight[:, None] * removal.corrected_gradient
 
 
-def last_layer_law(problem: Problem, names: Iterable[str]) -> Estimate:
-    """The law, with the paper's columns or ``novelty`` as `names` asks, from the same passes."""
-    inverse, columns = invert_hessian(problem), baselines(problem, [*names, *_LAW])
+def _common_units(errors: np.ndarray) -> np.ndarray:
+    """Outputs × directions: a map under which the residuals are uncorrelated, with variance 1."""
+    scales = np.sqrt(np.square(errors).mean(0))
+    scales = np.where(scales > 0, scales, 1)
+    _, sizes, directions = np.linalg.svd(errors / scales / len(errors) ** 0.5, full_matrices=False)
+    kept = max(1, int((sizes > _LEAST_DIRECTION).sum()))
+    return np.asarray(
+        directions[:kept].T / scales[:, None] / np.maximum(sizes[:kept], _LEAST_DIRECTION)
+    )
+
+
+def last_layer_law(problem: Problem, names: Iterable[str], inverse: Inverse) -> Estimate:
+    """The law, with the paper's columns that `names` asks for."""
+    records, facts = problem.records, {"ridge": inverse.ridge, "method": inverse.method}
+    if problem.classes or records.outputs.shape[1] == 1:
+        return Estimate(*_law_and_columns(problem, names, inverse), facts)
+    # An attacker sees all outputs, whatever their units. They share one Hessian, so any mixture of
+    # them is fitted by the same mixture of weights.
+    columns = baselines(problem, names)
+    for _ in removals(problem, inverse, columns):
+        pass
+    errors = residual(*(read(a, slice(None)).numpy() for a in (records.outputs, records.targets)))
+    errors = errors @ (units := _common_units(errors))
+    mixed = replace(problem, records=replace(records, outputs=0 * errors, targets=errors))
+    law, _ = _law_and_columns(mixed, [], inverse._replace(untaken_step=None))
+    return Estimate(replace(law, units=units), columns, facts)
+
+
+def _law_and_columns(
+    problem: Problem, names: Iterable[str], inverse: Inverse
+) -> tuple[SignalLaw, Columns]:
+    columns = baselines(problem, [*names, *_LAW])
     # What the second pass needs of each record waits on disk, not in memory.
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         each = removals(problem, inverse, columns, _signal_gradient)
@@ -75,7 +104,7 @@ def last_layer_law(problem: Problem, names: Iterable[str]) -> Estimate:
             inside, outside = variances(chunk, kept[:, 1:], kept[:, 0]).clamp_min(0).sqrt().T
             columns.put(chunk, spread_in=inside, spread_out=outside)
     law = SignalLaw(columns.pop("shift"), columns.pop("spread_in"), columns.pop("spread_out"))
-    return Estimate(law, columns, {"ridge": inverse.ridge, "method": inverse.method})
+    return law, columns
 
 
 @dataclass(frozen=True)
@@ -92,9 +121,9 @@ class LastLayerEstimator:
 
     def problem(self, members: Labelled) -> Problem:
         """The fit of the members' last layer."""
-        if (layer := members.reading.layer) is None:
-            raise ValueError(f"{members.reading.description} has no last layer to score.")
-        arrays = layer.features, members.reading.outputs, members.targets, members.weights
+        layer, weights = _layer_of(members), members.weights(self.label_smoothing)
+        arrays = layer.features, members.reading.outputs, members.targets, weights
+        by_class = members.class_weight
         return Problem(
             check_records(*arrays, members.loss_task),
             self.device,
@@ -103,12 +132,23 @@ class LastLayerEstimator:
             layer.weight,
             self.label_smoothing,
             method=self.method,
+            class_weight=None if by_class is None else torch.tensor(by_class, device=self.device),
         )
 
     def __call__(self, members: Labelled) -> Estimate:
-        problem = self.problem(members)
-        estimate = last_layer_law(problem, [*column_names(members.loss_task), "novelty"])
+        problem, layer = self.problem(members), _layer_of(members)
+        inverse = invert_hessian(problem)
+        estimate = last_layer_law(problem, column_names(members.loss_task), inverse)
+        unfitted = unfitted_share(problem, inverse, layer, estimate.columns["influence"])
+        notes = fit_notes(unfitted, layer)
+        if inverse.method == "kronecker":
+            notes.append("The scores use a Kronecker-factored approximation of the head's Hessian.")
         source = "inferred" if problem.ridge == "auto" else "the model's"
-        facts = {**estimate.facts, "ridge_source": source if self.ridge == "auto" else "given"}
-        note = "The scores use a Kronecker-factored approximation of the head's Hessian."
-        return replace(estimate, facts=facts, notes=[note] * (facts["method"] == "kronecker"))
+        facts = {"ridge_source": source if self.ridge == "auto" else "given", "unfitted": unfitted}
+        return replace(estimate, facts=estimate.facts | facts, notes=notes)
+
+
+def _layer_of(members: Labelled) -> LastLayer:
+    if members.reading.layer is None:
+        raise ValueError(f"{members.reading.description} has no last layer to score.")
+    return members.reading.layer

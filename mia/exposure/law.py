@@ -19,6 +19,29 @@ _LEAST_RATIO = 1e-6
 _SHARED = 0.75  # the part of the earlier layers' leak that is the same for every record
 
 
+@dataclass(frozen=True)
+class Privacy:
+    """The (ε, δ) of training with differential privacy, which bound every attack."""
+
+    epsilon: float | None = None
+    delta: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.epsilon is not None and not (is_number(self.epsilon) and self.epsilon >= 0):
+            raise ValueError(f"epsilon must be a number, 0 or more, got {self.epsilon!r}.")
+        valid = self.epsilon is not None and is_number(self.delta) and 0 <= (self.delta or 0) < 1
+        if self.delta is not None and not valid:
+            raise ValueError(f"delta must be from 0 to below 1, with epsilon, got {self.delta!r}.")
+
+    def bounds(self, fpr: float) -> dict[str, float]:
+        """The most that either rate can be: TPR ≤ e^ε FPR + δ, and so for their complements."""
+        if self.epsilon is None:
+            return {}
+        odds, delta = np.exp(min(self.epsilon, 700)), self.delta or 0.0
+        power = min(odds * fpr + delta, 1 - (1 - delta - fpr) / odds, 1)
+        return {"attack_accuracy": (odds + delta) / (1 + odds), "true_positive_rate": power}
+
+
 def check_fpr(fpr: Any) -> None:
     """Refuse anything but a fraction strictly between 0 and 1."""
     if not (is_number(fpr) and 0 < fpr < 1):
@@ -65,6 +88,7 @@ class SignalLaw:
     spread_in: np.ndarray
     spread_out: np.ndarray
     gain: float = 1.0  # the mean shift that was measured, over the mean of `shift`
+    units: np.ndarray | None = None  # what several regression outputs are multiplied by first
 
     def _separation(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         """The two laws' distance and the ratio of their spreads, in the non-member's unit."""

@@ -8,8 +8,14 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
-from mia._arrays import slices
+from mia._arrays import as_array, slices
 from mia.models.data import TARGET_KEYS, is_hugging_face_dataset
+from mia.models.model import Caveat
+
+# Those of PyTorch and Opacus that favour no record.
+_EVEN_SAMPLERS = (
+    "SequentialSampler", "RandomSampler", "DistributedSampler", "UniformWithReplacementSampler",
+)  # fmt: skip
 
 
 def _collate(items: Sequence[Any]) -> Any:
@@ -28,13 +34,15 @@ def _collate(items: Sequence[Any]) -> Any:
     return default_collate(list(items))
 
 
-def _take(data: Any, rows: slice) -> Any:
+def _take(data: Any, rows: slice | np.ndarray) -> Any:
     if isinstance(data, Mapping):
         return {key: _take(column, rows) for key, column in data.items()}
     if isinstance(data, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, data.dtypes)):
         return {key: _take(data[key], rows) for key in data}
     if isinstance(data, pd.DataFrame):
         return torch.tensor(data.iloc[rows].to_numpy(float, na_value=np.nan))
+    if isinstance(data, list | tuple) and isinstance(rows, np.ndarray):
+        return _collate([data[row] for row in rows])
     part = data.iloc[rows].to_numpy() if isinstance(data, pd.Series) else data[rows]
     if isinstance(part, np.ndarray):
         return torch.from_numpy(part.copy()) if part.dtype.kind in "biuf" else tuple(part.tolist())
@@ -48,6 +56,7 @@ class Batches:
     def __init__(self, data: Any, target_key: str | None, batch_size: int) -> None:
         self._data, self._target_key, self._size = data, target_key, batch_size
         self.positions: list[int] | None = None  # if a sampler picks part of the data set
+        self.weights: np.ndarray | None = None  # if it draws some records more often than others
         self.notes: list[str] = []
         self._loader: DataLoader[Any] | None = None
         self._dataset: Any = data.dataset if isinstance(data, DataLoader) else data
@@ -77,16 +86,8 @@ class Batches:
         size = None if loader.batch_sampler is None else loader.batch_size or self._size
         if isinstance(loader.dataset, IterableDataset):
             return DataLoader(loader.dataset, size, collate_fn=loader.collate_fn)
-        sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
-        chosen = getattr(sampler, "indices", sampler)
-        if isinstance(chosen, Sequence | np.ndarray | torch.Tensor):
-            self.positions = sorted({int(position) for position in chosen})
-            self.count = len(self.positions)
-        elif isinstance(sampler, Sized) and len(sampler) != self.count:
-            self.notes.append(
-                f"The loader's sampler draws {len(sampler)} records, and all {self.count} of its "
-                "data set were scored. If the model saw only some, pass a Subset of those."
-            )
+        batcher = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        self._follow(getattr(batcher, "sampler", batcher))
         if size is None:
             self.count = None  # the data set makes its own batches
         return DataLoader(
@@ -97,6 +98,43 @@ class Batches:
             num_workers=loader.num_workers,
             worker_init_fn=loader.worker_init_fn,
         )
+
+    def _follow(self, sampler: Any) -> None:
+        """Take from a sampler which records it draws, and how often."""
+        chosen, weights = getattr(sampler, "indices", sampler), getattr(sampler, "weights", None)
+        if weights is not None and len(weights) == self.count:
+            weights = as_array(weights).astype(float)
+            drawn, self.weights = np.flatnonzero(weights), weights[weights > 0]
+            if not getattr(sampler, "replacement", True) and len(sampler) >= len(drawn):
+                self.weights = np.ones(len(drawn))  # the weights only order each epoch
+        elif isinstance(chosen, Sequence | np.ndarray | torch.Tensor):
+            listed = np.hstack(list(chosen.cpu() if torch.is_tensor(chosen) else chosen))
+            drawn, self.weights = np.unique(listed, return_counts=True)
+        else:
+            kind = type(sampler).__name__
+            if kind not in _EVEN_SAMPLERS or (
+                kind == "RandomSampler" and len(sampler) < len(self._dataset)
+            ):
+                note = (
+                    f"Each record was taken to count once, whatever the {kind} "
+                    "draws. If the model saw only some, pass a Subset of those, and if some more "
+                    "often, pass sample_weight."
+                )
+                self.notes.append(Caveat(note))
+            return
+        self.positions, self.count = drawn.tolist(), len(drawn)
+        self.weights = self.weights / self.weights.mean() if np.ptp(self.weights) else None
+
+    def backwards(self, count: int) -> tuple[Any, Any] | None:
+        """The first `count` records as one batch, last first. None if the data set decides that."""
+        rows, loader = np.arange(count)[::-1].copy(), self._loader
+        if loader is None:
+            return self._split(_take(self._data, rows))
+        if isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None:
+            return None
+        order = [self.positions[row] for row in rows] if self.positions else rows.tolist()
+        (batch,) = DataLoader(loader.dataset, batch_sampler=[order], collate_fn=loader.collate_fn)
+        return self._split(batch)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         if self._loader is not None:

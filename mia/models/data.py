@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mia._arrays import as_array
+from mia._arrays import as_array, check_one_order
 
 TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 
@@ -45,7 +45,9 @@ def per_record(argument: str, values: Any, count: int) -> np.ndarray:
 def unpack(data: Any, targets: Any) -> tuple[Any, Any]:
     """The inputs and the targets, which may have come as a pair."""
     is_pair = isinstance(data, tuple) and len(data) == 2 and not isinstance(data[1], str)
-    return data if is_pair and targets is None else (data, targets)
+    data, targets = data if is_pair and targets is None else (data, targets)
+    check_one_order(data=data, targets=targets)
+    return data, targets
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Data:
     inputs: Any
     targets: Any = None  # values, a column's name, or None if the batches hold them
     not_inputs: tuple[Any, ...] = ()  # columns that the model must not be given
-    total_weight: float | None = None  # of the model's training records, if not 1 for each of these
+    trained_weights: np.ndarray | None = None  # of its training records, if not 1 for each of these
 
     @property
     def index(self) -> pd.Index | None:
@@ -64,17 +66,11 @@ class Data:
 
     def with_targets_apart(self) -> "Data":
         """The same records, with a data frame's targets taken from their column."""
-        targets, not_inputs, ids = self.targets, self.not_inputs, self.index
+        targets, not_inputs = self.targets, self.not_inputs
         if isinstance(self.inputs, pd.DataFrame):
             if targets is None:
                 targets = next((key for key in TARGET_KEYS if key in self.inputs), None)
             targets, not_inputs = column(self.inputs, "targets", targets), (*not_inputs, targets)
-        if ids is not None and isinstance(targets, pd.Series | pd.DataFrame):
-            same_records = len(ids) == len(targets) and ids.isin(targets.index).all()
-            if same_records and not targets.index.equals(ids):
-                raise ValueError(
-                    "targets has data's index in another order. Pass targets.loc[data.index]."
-                )
         return replace(self, targets=targets, not_inputs=not_inputs)
 
     def model_inputs(self) -> Any:

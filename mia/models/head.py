@@ -12,6 +12,10 @@ from torch import nn
 from torch.nn import functional as F
 
 _CALLS_KEPT = 16  # the head is among the last linear layers to run
+TIME_FIRST = (
+    "If it takes time first, as an LSTM does by default, keep records first in data and pass "
+    "preprocess=lambda batch: batch.transpose(0, 1)."
+)
 _ENDINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "": lambda logits: logits,
     "softmax": partial(F.softmax, dim=1),
@@ -108,6 +112,10 @@ def confirm(calls: deque[HeadCall], result: Any, records: int) -> HeadCall:
                     return _recomputed(call, ending)
     if not calls:
         raise ValueError("The head did not run. Name the model's last linear layer with head=.")
+    if calls[-1].outputs.ndim == 2 and len(calls[-1].outputs) != records:
+        raise ValueError(
+            f"The model gives {len(calls[-1].outputs)} rows for {records}. {TIME_FIRST}"
+        )
     if any(final.ndim > 2 and final.shape == calls[-1].outputs.shape for final in finals):
         raise ValueError(
             f"The layer {calls[-1].name!r} gives one output per token or position, of shape "

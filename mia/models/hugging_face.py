@@ -9,7 +9,7 @@ def pretrained(loader: str, name: str, **options: Any) -> Any:
     """Load a model, tokenizer or processor quietly, and never from a pickle or remote code."""
     transformers = require("transformers", "transformers")
     if loader.startswith("AutoModel"):
-        options["use_safetensors"] = True
+        options |= {"use_safetensors": True, "dtype": "float32"}
     logging = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

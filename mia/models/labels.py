@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from mia._arrays import as_array, check_finite, slices
 from mia.attacks.signals import signal
-from mia.models.model import Reading
+from mia.models.model import Caveat, Reading
 from mia.scores.records import check_targets, check_weights
 from mia.scores.task import choose_task
+
+_MOST_CLASSES_MATCHED = 1000
 
 
 @dataclass(frozen=True)
@@ -21,20 +24,37 @@ class Labelled:
     reading: Reading
     task: str
     targets: np.ndarray
-    weights: np.ndarray | None
+    sample_weight: np.ndarray | None
     notes: list[str]
     labels: np.ndarray | None = None  # a classifier's class numbers
     classes: list[Any] | None = None  # and their names
+    class_weight: np.ndarray | None = None
 
     @property
     def loss_task(self) -> str:
         """The task whose loss was trained on: least squares can also fit a classifier."""
         return "regression" if self.reading.signed_labels else self.task
 
-    def signals(self) -> np.ndarray:
-        """What the attack watches of each record."""
-        outputs, parts = self.reading.outputs, slices(len(self.targets), 4096)
-        return np.concatenate([signal(outputs[p], self.targets[p], self.loss_task) for p in parts])
+    def weights(self, smoothing: float = 0.0) -> np.ndarray | None:
+        """Each record's weight. The part of a label that is smoothed has the mean class's."""
+        if (by_class := self.class_weight) is None:
+            return self.sample_weight
+        own = (1 - smoothing) * by_class[self.labels] + smoothing * by_class.mean()
+        return np.asarray(own if self.sample_weight is None else own * self.sample_weight)
+
+    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+        """What the attack watches of each record. `units` rescales a regression's outputs."""
+        outputs, targets = self.reading.outputs, self.targets
+        if units is not None:
+            outputs, targets = outputs @ units, targets @ units
+        parts = slices(len(targets), 4096)
+        return np.concatenate([signal(outputs[p], targets[p], self.loss_task) for p in parts])
+
+
+def predicted_classes(outputs: np.ndarray) -> np.ndarray:
+    """The class number that each row of logits favours."""
+    parts = (outputs[rows] for rows in slices(len(outputs), 4096))
+    return np.concatenate([p.argmax(1) if p.shape[1] > 1 else 1 * (p[:, 0] > 0) for p in parts])
 
 
 def label(
@@ -52,27 +72,68 @@ def label(
     classes = reading.classes if classes is None else as_array(classes).tolist()
     class_weight = reading.class_weight if class_weight is None else class_weight
     task = reading.task if task == "auto" else task
-    if task == "auto" and classes is not None:
+    categories = getattr(getattr(reading.targets, "dtype", None), "categories", None)
+    if task == "auto" and (classes is not None or categories is not None):
         task = "classification"
     task = choose_task(task, targets, outputs.shape[1])
-    weights = check_weights(sample_weight, len(outputs))
+    weights = check_weights(
+        reading.sample_weight if sample_weight is None else sample_weight, len(outputs)
+    )
     weights = None if weights is None else as_array(weights).astype(float)
     if task == "regression":
         if class_weight is not None:
             raise ValueError("class_weight is for classifiers. Use sample_weight for regression.")
         targets = np.asarray(check_targets(outputs, targets, task))
         return Labelled(reading, task, targets, weights, notes)
-    count = max(2, outputs.shape[1])
+    count, predicted = max(2, outputs.shape[1]), predicted_classes(outputs)
+    if classes is None and categories is not None and len(categories) == count:
+        classes = _order_of(categories.tolist(), targets, predicted, notes)
     targets, classes = _class_numbers(targets, classes, count, notes)
     check_targets(outputs, targets, task)
     targets = labels = targets.argmax(1) if targets.ndim > 1 else targets.astype(int)
     classes = list(range(count)) if classes is None else classes
+    notes += _disagreement(labels, predicted, classes)
     if class_weight is not None:
-        by_class = _class_weights(class_weight, labels, classes, weights)[labels]
-        weights = by_class if weights is None else by_class * weights
+        balanced_by = None if reading.balances_by_count else weights
+        class_weight = _class_weights(class_weight, labels, classes, balanced_by)
     if reading.signed_labels:
         targets = (2.0 * (labels[:, None] == np.arange(count)) - 1)[:, -outputs.shape[1] :]
-    return Labelled(reading, task, targets, weights, notes, labels, classes)
+    return Labelled(reading, task, targets, weights, notes, labels, classes, class_weight)
+
+
+def _order_of(
+    categories: list[Any], labels: np.ndarray, predicted: np.ndarray, notes: list[str]
+) -> list[Any]:
+    """A Categorical's order or the sorted one, as either may have numbered the classes."""
+    orders = [categories, sorted(categories)]
+    order = max(orders, key=lambda names: np.sum(np.array(names, object)[predicted] == labels))
+    notes.append(f"The outputs were taken to be in this order of the labels: {order[:10]}.")
+    return order
+
+
+def _disagreement(labels: np.ndarray, predicted: np.ndarray, classes: list[Any]) -> list[str]:
+    """A caveat if the model does not predict these labels, or would in another order."""
+    right, count = np.mean(predicted == labels), len(classes)
+    if count <= _MOST_CLASSES_MATCHED:
+        table = np.bincount(predicted * count + labels, minlength=count**2).reshape(count, count)
+        rows, order = linear_sum_assignment(table, maximize=True)
+        # Each record that changes sides is a coin toss if the order makes no difference.
+        gained = table[rows, order].sum() - table.trace()
+        moved = order != rows
+        noise = np.sqrt(table[rows, order][moved].sum() + table.diagonal()[moved].sum())
+        if gained > max(3 * noise, (1 - right) * len(labels) / 2):  # and most errors would go
+            better, names = right + gained / len(labels), [classes[i] for i in order[:10]]
+            reordered = (
+                f"The model predicts {right:.1%} of these labels, and {better:.1%} if its outputs "
+                f"are in the order {names}. If they are, these numbers are wrong: give that order "
+                "as its classes."
+            )
+            return [Caveat(reordered)]
+    chance = (
+        f"The model predicts {right:.1%} of these labels, no better than chance. Check the order "
+        "of the classes, and that these are its training records."
+    )
+    return [Caveat(chance)] * bool(right <= 1 / count)
 
 
 def _class_numbers(
@@ -91,7 +152,7 @@ def _class_numbers(
         if len(classes) != count:
             raise ValueError(
                 f"targets has {len(classes)} different labels for a model with {count} classes. "
-                "Pass classes=, every class's label in the order of the outputs."
+                "Give its classes: every label, in the order of the outputs."
             )
         notes.append(f"The outputs were taken to be in sorted order of the labels: {classes[:10]}.")
     if classes is None or (not is_text and all(isinstance(name, str) for name in classes)):
@@ -105,7 +166,7 @@ def _class_numbers(
         row = int(numbers.argmin())
         raise ValueError(
             f"targets holds {labels.tolist()[row]!r} in row {row}, which is not among the model's "
-            f"classes, {classes[:10]}. Rename it, or pass classes= in the order of the outputs."
+            f"classes, {classes[:10]}. Rename it, or give its classes in the order of the outputs."
         )
     return numbers, classes
 

@@ -11,6 +11,10 @@ from mia._arrays import as_array
 from mia.models.data import Data
 
 
+class Caveat(str):
+    """A note on something that the audit could not see. Its result and its report lead with it."""
+
+
 @dataclass
 class LastLayer:
     """The linear layer that a model ends in."""
@@ -19,7 +23,9 @@ class LastLayer:
     weight: np.ndarray | None = None  # outputs × features
     intercept: bool = True
     ridge: float | str = "auto"  # a number, if the model states its penalty
-    learned_features: bool = True  # whether the layers before it saw these records
+    sparse: bool = False  # whether an L1 term is part of that penalty
+    learned_by: str = "the layers before it"  # what may have made `features` from these records
+    solved: bool = False  # whether it was fitted alone, by a solver that seeks the minimum
 
 
 @dataclass
@@ -33,6 +39,9 @@ class Reading:
     task: str = "auto"
     classes: list[Any] | None = None  # in the order of the outputs
     class_weight: Any = None
+    balances_by_count: bool = False  # whether "balanced" ignores the records' own weights
+    sample_weight: np.ndarray | None = None  # how often a sampler drew each record
+    private: bool = False  # whether it shows signs of training with differential privacy
     signed_labels: bool = False  # a classifier fitted by least squares on ±1
     ids: pd.Index | None = None
     record: Callable[[int], Any] | None = None  # a record's inputs, by its row
@@ -42,7 +51,7 @@ class Reading:
         """The outputs, targets and last layer of some of the records."""
         layer = self.layer and replace(self.layer, features=self.layer.features[rows])
         outputs, targets = self.outputs[rows], as_array(self.targets)[rows]
-        return replace(self, outputs=outputs, targets=targets, layer=layer, ids=None, record=None)
+        return replace(self, outputs=outputs, targets=targets, layer=layer, sample_weight=None)
 
 
 class Model(Protocol):

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
                     f"{LARGEST_NPZ_BYTES:,}. Pass memory-mapped arrays to mia.score."
                 )
             return {n: _read_array(archive, n) for n in (*_REQUIRED, *_OPTIONAL) if n in names}
-    except (zipfile.BadZipFile, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(
             f"{path.name} is not a whole .npz file ({error}). Save it again."
         ) from error

@@ -16,12 +16,17 @@ from mia._progress import progress
 from mia.models.batches import Batches
 from mia.models.calling import Caller
 from mia.models.data import Data
-from mia.models.head import HeadCall, candidates, confirm, watching
-from mia.models.model import LastLayer, Reading
+from mia.models.head import TIME_FIRST, HeadCall, candidates, confirm, watching
+from mia.models.model import Caveat, LastLayer, Reading
 from mia.models.rows import Rows
 from mia.scores.records import check_size
 
 _RECORDS_READ_TWICE = 64
+_EACH_LABEL = "Score each label in turn, with mia.score on its column of the logits."
+
+
+def _is_from_opacus(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("opacus")
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
@@ -30,6 +35,7 @@ def _unwrapped(model: nn.Module) -> nn.Module:
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(model.module)
     inner = getattr(model, "_orig_mod", None)  # under torch.compile
+    inner = getattr(model, "_module", None) if _is_from_opacus(model) else inner
     return _unwrapped(inner) if isinstance(inner, nn.Module) else model
 
 
@@ -81,6 +87,16 @@ class TorchModel:
         reading.ids = (
             pd.Index(batches.positions, name="record") if batches.positions else data.index
         )
+        reading.private = any(map(_is_from_opacus, self.module.modules())) or any(
+            hasattr(weight, "grad_sample") for weight in self.module.parameters()
+        )
+        if isinstance(self.preprocess, nn.Module) and reading.layer:
+            reading.layer.learned_by = reading.layer.learned_by or "preprocess"
+        reading.sample_weight = batches.weights
+        if batches.weights is not None:
+            reading.notes.append(
+                "Unless sample_weight is given, records weigh as the sampler draws."
+            )
         return reading
 
     def _run(self, batches: Batches) -> Reading:
@@ -98,7 +114,7 @@ class TorchModel:
             for batch in batches:
                 call, targets = run(*batch)
                 if not features.count:
-                    layers = {call.name: call.layer}
+                    layers, first = {call.name: call.layer}, len(call.outputs)
                     check_size(batches.count or 1, call.layer.in_features, call.layer.out_features)
                 features.add(call.features.cpu().numpy())
                 outputs.add(call.outputs.cpu().numpy())
@@ -111,7 +127,12 @@ class TorchModel:
             reading.targets = np.concatenate(labels) if labels else None
             if cut := caller.truncated:
                 reading.notes.append(f"{cut} texts were cut at the model's longest input.")
-            reading.notes += batches.notes + _randomness(run, batches, inputs)
+            if unused := sorted(caller.unused):
+                note = f"The model has no argument for {unused}. If it took them in training, "
+                reading.notes.append(Caveat(note + "these numbers are wrong: pass preprocess=."))
+            reading.notes += batches.notes + (random := _randomness(run, batches, inputs))
+            if not random and (backwards := batches.backwards(first)):
+                _check_apart(inputs[:first], run(*backwards)[0].features.cpu().numpy()[::-1])
         return reading
 
 
@@ -133,10 +154,23 @@ def _randomness(
                     "random pass. Make its dropout or sampling follow `self.training`."
                 )
             warnings.warn(note, stacklevel=2)
-            return [note]
+            return [Caveat(note)]
         if (start := start + len(again)) >= _RECORDS_READ_TWICE:
             break
     return []
+
+
+def _check_apart(features: np.ndarray, from_backwards: np.ndarray) -> None:
+    """Refuse features that depend on a record's place in its batch, beyond half precision."""
+    allowed = 0.1 * np.linalg.norm(features - features.mean(0)) + 0.02 * np.linalg.norm(features)
+    if (
+        features.shape != from_backwards.shape
+        or np.linalg.norm(features - from_backwards) > allowed
+    ):
+        raise ValueError(
+            "The model's outputs do not follow the records when a batch is reordered, so they "
+            f"cannot be matched to them. {TIME_FIRST} If a loader sorts them, use batches of 1."
+        )
 
 
 def _describe(
@@ -144,14 +178,14 @@ def _describe(
 ) -> Reading:
     head = call.layer
     if "sigmoid" in call.ending and head.out_features > 1:
-        raise ValueError(
-            f"The model ends in {head.out_features} separate sigmoids. Score each label in turn, "
-            "with mia.score on its column of the logits."
-        )
-    own = {id(parameter) for parameter in head.parameters()}
+        raise ValueError(f"The model ends in {head.out_features} separate sigmoids. {_EACH_LABEL}")
     weight = head.weight.detach().double().cpu().numpy()
-    learned = any(p.requires_grad and id(p) not in own for p in model.parameters())
-    layer = LastLayer(features, weight, head.bias is not None, learned_features=learned)
+    layer = LastLayer(features, weight, head.bias is not None)
+    # Frozen, merged and tied weights may have been trained too, so only their absence tells.
+    others = [module for module in model.modules() if module not in set(head.modules())]
+    matrices = any(buffer.ndim > 1 for module in others for buffer in module.buffers(False))
+    if not matrices and not any(list(module.parameters(False)) for module in others):
+        layer.learned_by = ""
     description = (
         f"{type(model).__name__}, head {call.name or 'itself'} "
         f"({head.in_features} features, {head.out_features} outputs)"
@@ -161,8 +195,13 @@ def _describe(
     )
     config: Any = getattr(model, "config", None)
     names = getattr(config, "id2label", None) or {}
-    if getattr(config, "problem_type", None) == "regression":
-        reading.task = "regression"
-    elif len(names) == head.out_features > 1 and names[0] != "LABEL_0":
+    problem = getattr(config, "problem_type", None)
+    if problem == "multi_label_classification" and head.out_features > 1:
+        raise ValueError(f"The model has {head.out_features} labels per record. {_EACH_LABEL}")
+    if not (problem or call.ending) and hasattr(config, "problem_type") and head.out_features == 1:
+        problem = "regression"  # as its own loss takes it
+    if problem:
+        reading.task = "regression" if problem == "regression" else "classification"
+    if problem != "regression" and len(names) == head.out_features > 1 and names[0] != "LABEL_0":
         reading.classes = [names[i] for i in range(len(names))]
     return reading

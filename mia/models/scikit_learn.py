@@ -1,5 +1,6 @@
 """Reading the last layer, and the penalty it was trained with, out of a scikit-learn estimator."""
 
+import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn import linear_model as linear
 from sklearn.exceptions import NotFittedError
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
+from sklearn.utils import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from mia._arrays import slices
@@ -17,6 +19,7 @@ from mia._progress import progress
 from mia.models.data import Data, is_hugging_face_dataset
 from mia.models.model import LastLayer, Reading
 from mia.models.rows import Rows
+from mia.models.steps import learned_steps
 from mia.scores.records import check_size
 
 _RECORDS_PER_BATCH = 4096
@@ -48,16 +51,17 @@ def _one_value(name: str, values: Any) -> float:
     return float(distinct[0])
 
 
-def _penalty(final: Any, total_weight: float) -> tuple[float, bool]:
+def _penalty(final: Any, weights: np.ndarray) -> tuple[float, bool]:
     """λ on the summed loss, and whether an L1 term selects features."""
     if isinstance(final, linear.LinearRegression):
         return 0.0, bool(final.positive)
     if isinstance(final, _RIDGES):
-        return _one_value("alpha", getattr(final, "alpha_", None) or final.alpha), False
+        alpha = final.alpha_ if hasattr(final, "alpha_") else final.alpha
+        return _one_value("alpha", alpha), getattr(final, "positive", False)
     if isinstance(final, _SPARSE_REGRESSORS):
         ratio = getattr(final, "l1_ratio_", getattr(final, "l1_ratio", 1.0))
-        strength = total_weight * (getattr(final, "alpha_", None) or final.alpha)
-        return strength * (1 - ratio), ratio > 0
+        strength = weights.sum() * (getattr(final, "alpha_", None) or final.alpha)
+        return strength * (1 - ratio), ratio > 0 or getattr(final, "positive", False)
     if isinstance(final, linear.LogisticRegression):
         strength = 1 / _one_value("C", final.C_ if hasattr(final, "C_") else final.C)
         kind = getattr(final, "penalty", "deprecated")
@@ -67,13 +71,13 @@ def _penalty(final: Any, total_weight: float) -> tuple[float, bool]:
     if isinstance(final, _MLPS) and getattr(final, "loss", "") != "poisson":
         # The penalty is added to each minibatch's summed loss.
         batch = 200 if final.batch_size == "auto" else final.batch_size
-        batches = 1 if final.solver == "lbfgs" else max(1, total_weight / batch)
+        batches = 1 if final.solver == "lbfgs" else max(1, len(weights) / batch)
         return final.alpha * batches, False
     squared = isinstance(final, linear.SGDRegressor) and final.loss == "squared_error"
     logistic = isinstance(final, linear.SGDClassifier) and final.loss == "log_loss"
     if squared or (logistic and len(final.classes_) == 2):
         ratio = {"l2": 0.0, "l1": 1.0}.get(final.penalty, final.l1_ratio)
-        strength = total_weight * final.alpha
+        strength = len(weights) * final.alpha  # once in each step, whatever the record's weight
         return (0.0, False) if final.penalty is None else (strength * (1 - ratio), ratio > 0)
     raise TypeError(
         f"A {type(final).__name__} does not end in a linear layer trained with squared loss or "
@@ -89,9 +93,32 @@ def _head(final: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.atleast_2d(weight), np.atleast_1d(final.intercept_)
 
 
-def _features(steps: list[Any], final: Any, rows: Any) -> np.ndarray:
+def _transformed(steps: list[Any], rows: Any) -> Any:
     for step in steps:
+        if not hasattr(step, "transform"):
+            raise TypeError(
+                f"The {type(step).__name__} changed the records that the model was fitted on. "
+                "Audit the steps after it, on the records that it gave them."
+            )
         rows = step.transform(rows)
+    return rows
+
+
+def _check_outputs(final: Any, rows: Any, outputs: np.ndarray) -> None:
+    """Refuse an estimator whose predictions are not those that its weights and our loss imply."""
+    if hasattr(final, "predict_proba"):
+        own = final.predict_proba(rows)
+        outputs = special.softmax(np.pad(outputs, ((0, 0), (int(outputs.shape[1] == 1), 0))), 1)
+    else:
+        own = getattr(final, "decision_function", final.predict)(rows).reshape(outputs.shape)
+    if np.abs(own - outputs).max() > 1e-3 * np.abs(outputs).max():
+        raise ValueError(
+            f"The {type(final).__name__} does not predict by one linear layer and its softmax. If "
+            "it fits each class against the rest, or several labels, audit one of those at a time."
+        )
+
+
+def _features(final: Any, rows: Any) -> np.ndarray:
     units = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, dtype=float)
     if isinstance(final, _MLPS):
         for weight, bias in zip(final.coefs_[:-1], final.intercepts_[:-1], strict=True):
@@ -122,51 +149,61 @@ class ScikitModel:
                 raise ValueError(f"data lacks the columns {absent}, which the model was fitted on.")
             inputs = inputs[list(names)]
         inputs = inputs.tocsr() if sparse.issparse(inputs) else inputs
-        reading = _run(steps, final, inputs, data.total_weight)
+        reading = _run(steps, final, inputs, data.trained_weights)
         record = getattr(shown, "iloc", shown).__getitem__
         return replace(reading, targets=data.targets, ids=data.index, record=record)
 
 
-def _run(steps: list[Any], final: Any, data: Any, total_weight: float | None) -> Reading:
+def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) -> Reading:
     count = data.shape[0] if hasattr(data, "shape") else len(data)
     if not count:
         raise ValueError("data is empty. Pass the records that the model was trained on.")
-    ridge, selects = _penalty(final, total_weight or count)
+    weights = np.ones(count) if weights is None else weights
+    ridge, selects = _penalty(final, weights)
     weight, bias = _head(final)
     # A record's removal leaves an L1 penalty's zeros at zero, to first order.
-    kept = (weight != 0).any(0) if selects and weight.any() else np.ones(weight.shape[1], bool)
+    kept = (weight != 0).any(0) if selects else np.ones(weight.shape[1], bool)
     check_size(count, int(kept.sum()), len(weight))
-    intercept = getattr(final, "fit_intercept", True)
-    penalised_intercept = intercept and getattr(final, "solver", "") == "liblinear"
-    weight = weight[:, kept]
-    if penalised_intercept:  # liblinear's is the weight of one more feature
-        weight, bias = np.c_[weight, bias / final.intercept_scaling], np.zeros(1)
+    description = f"{type(final).__name__} ({kept.sum()} features, {len(weight)} outputs)"
+    learned = [f"the {name} step" for name in learned_steps(steps, len(weights))]
+    learned += ["the hidden layers"] * isinstance(final, _MLPS)
+    if not (weight != 0).all() and selects:
+        learned.append(f"the choice of {kept.sum()} of the {len(kept)} features")
+    weight, intercept = weight[:, kept], getattr(final, "fit_intercept", True)
+    constant = None  # one more feature
+    if intercept and getattr(final, "solver", "") == "liblinear":  # its intercept is penalised
+        constant, intercept = final.intercept_scaling, False
+        weight, bias = np.c_[weight, bias / constant], np.zeros(1)
+    elif not kept.any():
+        constant, weight = 0.0, np.zeros((len(weight), 1))
 
     features, outputs = Rows(), Rows()
     with progress("Running the model", count, "record") as bar:
         for rows in slices(count, _RECORDS_PER_BATCH):
-            units = _features(steps, final, getattr(data, "iloc", data)[rows])[:, kept]
-            if penalised_intercept:
-                units = np.c_[units, np.full(len(units), final.intercept_scaling)]
+            inputs = _transformed(steps, getattr(data, "iloc", data)[rows])
+            units = _features(final, inputs)[:, kept]
+            if constant is not None:
+                units = np.c_[units, np.full(len(units), constant)]
             features.add(units)
-            outputs.add(units @ weight.T + bias)
+            outputs.add(logits := units @ weight.T + bias)
+            if not rows.start:
+                _check_outputs(final, inputs, logits)
             bar.update(len(units))
-    free_intercept, learned = intercept and not penalised_intercept, isinstance(final, _MLPS)
-    layer = LastLayer(features.array(), weight, free_intercept, ridge, learned)
-    description = f"{type(final).__name__} ({weight.shape[1]} features, {len(weight)} outputs)"
+    layer = LastLayer(features.array(), weight, intercept, ridge, selects, " and ".join(learned))
+    layer.solved = not isinstance(final, _MLPS)
     reading = Reading(description, outputs.array(), None, layer, "regression")
-    if selects:
-        reading.notes.append(
-            f"Only the {kept.sum()} features with a weight other than 0 were used."
-        )
+    reading.private = any(type(s).__module__.startswith("diffprivlib") for s in (*steps, final))
     if getattr(final, "early_stopping", False):
         reading.notes.append(
             "Early stopping held some records out, and they are scored as members."
         )
     if hasattr(final, "classes_"):
-        if getattr(final, "out_activation_", "") == "logistic" and len(weight) > 1:
-            raise ValueError("The MLP has several labels per record. Audit one label at a time.")
         reading.classes, reading.task = final.classes_.tolist(), "classification"
         reading.class_weight = getattr(final, "class_weight", None)
+        # Only logistic regression counts a class by its records' weights, and only since 1.7.
+        counts_weights = "sample_weight" in inspect.signature(compute_class_weight).parameters
+        reading.balances_by_count = not (
+            counts_weights and isinstance(final, linear.LogisticRegression)
+        )
         reading.signed_labels = isinstance(final, _RIDGES)
     return reading

@@ -47,7 +47,7 @@ def _choose_method(problem: Problem) -> str:
     if needed > free:
         remedy = "Free some memory, or use a larger machine."
         if method == "exact" and classes > 2:
-            remedy = 'Use mia.audit(..., method="kronecker"), or a larger machine.'
+            remedy = 'Audit with method="kronecker", or use a larger machine.'
         raise MemoryError(
             f"The {method} Hessian of this head needs about {needed / 1e9:.1f} GB, and "
             f"{free / 1e9:.1f} GB is free. {remedy}"

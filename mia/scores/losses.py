@@ -27,12 +27,23 @@ class CrossEntropy:
 
     scale = 1.0
 
-    def __init__(self, outputs: torch.Tensor, targets: torch.Tensor, smoothing: float) -> None:
+    def __init__(
+        self,
+        outputs: torch.Tensor,
+        targets: torch.Tensor,
+        smoothing: float,
+        class_weight: torch.Tensor | None = None,
+    ) -> None:
         self.outputs = F.pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
         self.classes = self.outputs.shape[1]
         labels = targets.argmax(1, keepdim=True) if targets.shape[1] > 1 else targets.long()
         self._is_label = torch.arange(self.classes, device=outputs.device) == labels
-        self._smoothing = smoothing
+        # The share of y that smoothing gives to each class. PyTorch weighs it by that class.
+        weights = outputs.new_ones(self.classes) if class_weight is None else class_weight
+        spread = smoothing / self.classes * weights
+        totals = (1 - smoothing) * weights[labels] + spread.sum()
+        self._spread = spread / torch.where(totals > 0, totals, 1)
+        self._smoothing = self._spread.sum(1, keepdim=True)
         # The top class is set apart so that 1 − p and log p keep their digits as p nears 1.
         top, where = self.outputs.max(1, keepdim=True)
         is_top = torch.arange(self.classes, device=outputs.device) == where
@@ -44,14 +55,13 @@ class CrossEntropy:
     @cached_property
     def value(self) -> torch.Tensor:
         on_label = self._log_probabilities.masked_fill(~self._is_label, 0).sum(1)
-        return -(1 - self._smoothing) * on_label - self._smoothing * self._log_probabilities.mean(1)
+        on_all = (self._spread * self._log_probabilities).sum(1)
+        return -(1 - self._smoothing[:, 0]) * on_label - on_all
 
     @cached_property
     def gradient(self) -> torch.Tensor:
         on_label = self._smoothing - self._complements
-        return torch.where(self._is_label, on_label, self._probabilities) - (
-            self._smoothing / self.classes
-        )
+        return torch.where(self._is_label, on_label, self._probabilities) - self._spread
 
     @cached_property
     def entropy(self) -> torch.Tensor:

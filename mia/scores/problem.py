@@ -40,6 +40,7 @@ class Problem:
     label_smoothing: float = 0.0
     converged: bool = True
     method: str = "auto"
+    class_weight: torch.Tensor | None = None  # for the smoothing: the records' weights include it
 
     def __post_init__(self) -> None:
         check_ridge(self.ridge)
@@ -133,7 +134,8 @@ class Chunk:
         records, device = self.problem.records, self.problem.device
         outputs, targets = (read(a, self.rows, device) for a in (records.outputs, records.targets))
         if self.problem.classes:
-            return CrossEntropy(outputs, targets, float(self.problem.label_smoothing))
+            smoothing = float(self.problem.label_smoothing)
+            return CrossEntropy(outputs, targets, smoothing, self.problem.class_weight)
         return SquaredLoss(outputs, targets)
 
     @property

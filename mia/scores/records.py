@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mia._arrays import Array, as_matrix, check_finite, first_row, read
+from mia._arrays import Array, as_matrix, check_finite, check_one_order, first_row, read
 from mia.scores.task import choose_task, not_one_hot, not_probabilities
 
 LIMITS = {"records": 10**8, "features": 16_384, "outputs": 32_768, "head weights": 10**8}
@@ -14,7 +14,8 @@ def check_size(records: int, features: int, outputs: int) -> None:
     sizes = (records, features, outputs, features * outputs)
     for (name, limit), size in zip(LIMITS.items(), sizes, strict=True):
         if size > limit:
-            remedy = "Audit the records in parts." if name == "records" else "Use a smaller head."
+            # Each score depends on all the records and features, so parts would not add up.
+            remedy = f"Only a model that was trained with fewer {name} can be audited."
             raise ValueError(f"{size:,} {name} is past the limit of {limit:,}. {remedy}")
 
 
@@ -113,6 +114,9 @@ def check_records(
     features: Any, outputs: Any, targets: Any, sample_weight: Any, task: str
 ) -> Records:
     """Check everything about the arrays that does not depend on an option."""
+    check_one_order(
+        features=features, outputs=outputs, targets=targets, sample_weight=sample_weight
+    )
     features, outputs = as_matrix("features", features), as_matrix("outputs", outputs)
     check_size(count := len(features), features.shape[1], outputs.shape[1])
     outputs = _one_row_each("outputs", outputs, count, "features")

@@ -76,7 +76,7 @@ def _recovered(problem: Problem) -> torch.Tensor:
         cause = "are in half precision" if rounded else "are not a linear function of features"
         warnings.warn(
             f"outputs {cause} (relative misfit {misfit:.1e}), so the head's weights cannot be "
-            "recovered reliably, nor the ridge. Pass head_weight=, or a number as ridge=.",
+            "recovered reliably, nor the ridge. Give head_weight, or the ridge as a number.",
             stacklevel=2,
         )
     null = torch.linalg.qr(

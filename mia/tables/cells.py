@@ -5,8 +5,14 @@ import re
 import numpy as np
 import pandas as pd
 
-MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
-_MISSING_NUMBER = (*MISSING, "none", "-", "--", "—", "–", "?", ".")
+_MISSING_NUMBER = (
+    "", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "none", "unknown", "missing",
+    "not recorded", "-", "--", "—", "–", "?", ".",
+)  # fmt: skip
+_BOUND = r"^(?:[<>]=?|[≤≥]) ?|\+$"  # as in "<0.5" and "6+"
+_CODE = r"0\d+|\d{5}-\d{4}|[A-Z]\d{2,4}(?:\.\w+)?"  # with a leading zero, ZIP+4, or ICD
+_CODE_NAME = re.compile(r"\b(zip(code)?|post(al|code)|plz|icd\d*|(?<!of )code)\b")
+FEW_VALUES = 20
 _MOSTLY = 0.8  # a column with this share of numbers or dates is meant to hold nothing else
 _DAY_AND_MONTH = r"\d{1,2}[/.-]\d{1,2}[/.-](?:\d{4}|\d{2})(?:[ ,].*)?"
 _YEAR_FIRST = r"\d{4}[/.-]\d{1,2}[/.-]\d{1,2}(?:[ t].*)?"
@@ -25,7 +31,7 @@ def _numbers(text: pd.Series, decimal: str) -> pd.Series:
     """NaN for each cell that is not a number with this decimal mark."""
     group, point = "[ '’{}]".format("," if decimal == "." else "."), re.escape(decimal)
     text = text.str.replace("[\u00a0\u202f]", " ", regex=True).str.replace("−", "-")
-    text = text.str.replace(r" ?[$€£¥] ?|^'", "", regex=True)
+    text = text.str.replace(rf" ?[$€£¥] ?|^'|{_BOUND}", "", regex=True)
     text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(
         r"^(.*\d)-$", r"-\1", regex=True
     )
@@ -44,6 +50,12 @@ def _readings(column: pd.Series) -> tuple[pd.Series, dict[str, pd.Series]]:
     stored = column[text.index].map(lambda cell: type(cell) in (int, float)).astype(bool)
     point = _numbers(text, ".")
     return text, {".": point, ",": _numbers(text, ",").mask(stored, point)}
+
+
+def share_of_numbers(column: pd.Series) -> float:
+    """The share of the cells that are present and are numbers, or NaN if none is present."""
+    _, values = _readings(column)
+    return float((values["."].notna() | values[","].notna()).mean())
 
 
 def decimal_mark(frame: pd.DataFrame, delimiter: str) -> str | None:
@@ -90,33 +102,65 @@ def _dates(name: str, text: pd.Series) -> pd.Series | None:
     return days
 
 
-def typed(name: str, column: pd.Series, decimal: str | None) -> pd.Series:
-    """Floats with NaN for what is missing, dates as days, or text with "" for what is missing."""
-    if column.dtype.kind in "iuf":
-        values = column.astype(float)
-        if np.isinf(values).any():
-            raise _refuse(name, as_text(column), values.abs() == np.inf, "is infinite. Empty it.")
-        return values
+def _is_named_as_code(name: str) -> bool:
+    return bool(_CODE_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()))
+
+
+def _holds_codes(name: str, text: pd.Series, numbers: pd.Series) -> bool:
+    """Whether the numbers in a column stand for categories."""
+    are_bands = text.str.contains(_BOUND).any() and (numbers % 1 == 0).all()  # 1, 2, "3+"
+    few = text.nunique() <= FEW_VALUES
+    return bool(_is_named_as_code(name) or text.str.fullmatch(_CODE).any() or (are_bands and few))
+
+
+def _finite(name: str, values: pd.Series) -> pd.Series:
+    if np.isinf(values).any():
+        raise _refuse(name, as_text(values), values.abs() == np.inf, "is infinite. Empty it.")
+    return values
+
+
+def _one_reading(
+    name: str, text: pd.Series, readings: dict[str, pd.Series], decimal: str | None
+) -> pd.Series:
+    """The column's numbers, under the one decimal mark that can be meant."""
+    complete = [mark for mark, values in readings.items() if values.notna().all()]
+    if not complete:
+        problem = "is not a number. Correct it, or name the column in --category or --ignore."
+        raise _refuse(name, text, max(readings.values(), key=pd.Series.count).isna(), problem)
+    if len(complete) == 2 and (differ := readings["."] != readings[","]).any():
+        if decimal is None:
+            problem = "may have a decimal or a thousands mark. Pass --decimal . or --decimal ,"
+            raise _refuse(name, text, differ, problem)
+        complete = [decimal]
+    return _finite(name, readings[complete[0]])
+
+
+def typed(
+    name: str, column: pd.Series, decimal: str | None, kind: str, notes: list[str]
+) -> pd.Series:
+    """Floats with NaN for what is missing, dates as days, or text with "" for what is missing.
+
+    `kind` is "category" or "number" if the user has said which the column holds.
+    """
+    if kind == "category" or (isinstance(column.dtype, pd.CategoricalDtype) and not kind):
+        return as_text(column)
+    if column.dtype.kind in "iuf" and (kind or not _is_named_as_code(name)):
+        return _finite(name, column.astype(float))
     text, readings = _readings(column)
     if text.empty:
         return pd.Series(np.nan, column.index)
-    complete = [mark for mark, values in readings.items() if values.notna().all()]
-    if len(complete) == 2 and (differ := readings["."] != readings[","]).any():
-        if decimal is None:
-            problem = (
-                "may have a decimal mark or a thousands separator. Pass --decimal . or --decimal ,"
-            )
-            raise _refuse(name, text, differ, problem)
-        complete = [decimal]
-    if complete:
-        return readings[complete[0]].reindex(column.index)
-    if (days := _dates(name, text)) is not None:
+    numbers = readings["."].fillna(readings[","])
+    if numbers.isna().any() and (days := _dates(name, text)) is not None:
         return days.reindex(column.index)
-    if (readings["."].notna() | readings[","].notna()).mean() >= _MOSTLY:
-        best = min(readings.values(), key=lambda values: values.isna().sum())
-        problem = (
-            "is not a number like the rest. Correct it, empty it, or pass --ignore for the column."
+    if not kind and numbers.count() and _holds_codes(name, text, numbers):
+        notes.append(f"Column {name!r} was read as codes. If it holds quantities, pass --number.")
+        return as_text(column)
+    share = numbers.notna().mean()
+    if not kind and share < _MOSTLY and (share < 0.5 or numbers.nunique() <= FEW_VALUES):
+        return as_text(column)
+    if (bounds := text.str.contains(_BOUND)).any():
+        example = text[bounds].iloc[0]
+        notes.append(
+            f"{bounds.sum()} bounds in {name!r}, such as {example!r}, count as that number."
         )
-        raise _refuse(name, text, best.isna(), problem)
-    text = as_text(column)
-    return text.mask(text.str.lower().isin(MISSING), "")
+    return _one_reading(name, text, readings, decimal).reindex(column.index)

@@ -10,17 +10,17 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from mia.scores.records import check_size
-from mia.tables.cells import typed
-from mia.tables.sheets import folded
+from mia.models.model import Caveat
+from mia.tables.cells import FEW_VALUES, typed
+from mia.tables.sheets import check_columns, folded
 from mia.tables.table import Table
 
-_ALWAYS_CATEGORIES = 20  # more values than this, and than half of the rows, are ids or free text
-_MOST_LEVELS = 100
 _MOST_WORDS = 200
 
 
 def _standardise(column: np.ndarray) -> Any:
+    if np.abs(column).max() > 1e150:  # its square would overflow
+        column = column / np.abs(column).max()
     # StandardScaler's last digits differ, and stores are keyed by a digest of these very numbers.
     return (column - column.mean()) / (column.std() if np.ptp(column) else 1)
 
@@ -32,20 +32,25 @@ def _quantities(values: pd.Series) -> Any:
     return make_union(standardised, MissingIndicator()).fit_transform(values.to_numpy()[:, None])
 
 
-def _text(name: str, text: pd.Series, notes: list[str]) -> Any:
+def _text(name: str, text: pd.Series, declared: bool, notes: list[str]) -> Any:
     counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    if len(counts) <= max(len(text) / 2, _ALWAYS_CATEGORIES):
-        if len(counts) > _MOST_LEVELS:
-            notes.append(f"Only the {_MOST_LEVELS} commonest values of {name!r} were told apart.")
-        levels = counts.index[:_MOST_LEVELS].tolist()
-        encoder = OneHotEncoder(categories=[levels], handle_unknown="ignore")
-        return encoder.fit_transform(text.to_numpy(object)[:, None])
-    if text.str.contains(" ").mean() < 0.5:
-        notes.append(f"Column {name!r} looks like an identifier, and was not used.")
+    varied = 0 if declared or len(counts) <= FEW_VALUES else len(counts) / len(text)
+    if varied > 0.5 and text.str.contains(" ").mean() >= 0.5:
+        vectorizer = TfidfVectorizer(max_features=_MOST_WORDS, token_pattern=r"\w+")
+        words = vectorizer.fit_transform(text)
+        note = f"Column {name!r} was read as free text, by its {words.shape[1]} commonest words."
+        rare = Caveat(f"{note} A model that reads the rarer ones would expose far more.")
+        notes.append(note if words.shape[1] < _MOST_WORDS else rare)
+        return words
+    if varied > 0.9:
+        notes.append(
+            f"Column {name!r} looks like an id, and was not used. To use it, pass --category."
+        )
         return np.empty((len(text), 0))
-    words = TfidfVectorizer(max_features=_MOST_WORDS, token_pattern=r"\w+").fit_transform(text)
-    notes.append(f"Column {name!r} was read as free text, by its {words.shape[1]} commonest words.")
-    return words
+    # Every value keeps its own column: the rare ones are the exposed ones.
+    check_columns(f"Column {name!r}, with one for each value,", len(counts))
+    encoder = OneHotEncoder(categories=[counts.index.tolist()])
+    return encoder.fit_transform(text.to_numpy(object)[:, None])
 
 
 def design(table: Table) -> np.ndarray:
@@ -56,14 +61,18 @@ def design(table: Table) -> np.ndarray:
     """
     parts, missing = [], {}
     for name in table.inputs:
-        values = typed(name, table.cells[name], table.decimal)
+        kind = table.kinds.get(name, "")
+        values = typed(name, table.cells[name], table.decimal, kind, table.notes)
         is_text = values.dtype.kind != "f"
         if (absent := values == "" if is_text else values.isna()).any():
             missing[name] = int(absent.sum())
-        if not absent.all():
-            part = _text(name, values.map(folded), table.notes) if is_text else _quantities(values)
-            parts.append(part)
-        check_size(len(values), sum(part.shape[1] for part in parts), 1)
+        if absent.all():
+            continue
+        if is_text:
+            parts.append(_text(name, values.map(folded), bool(kind), table.notes))
+        else:
+            parts.append(_quantities(values))
+    check_columns("The table, with a column for each category,", sum(p.shape[1] for p in parts))
     if missing:
         counts = ", ".join(f"{count} in {name!r}" for name, count in missing.items())
         table.notes.append(

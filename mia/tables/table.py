@@ -12,7 +12,12 @@ from mia.scores.task import choose_task
 from mia.tables.cells import as_text, decimal_mark, typed
 from mia.tables.sheets import find_column, folded, read_cells
 
-_ID_NAME = re.compile(r"(.*[ _.-])?(id|idx|index|uuid)|unnamed 1|row|record", re.IGNORECASE)
+# Names that are ids whatever they hold, and names that are ids if no value repeats.
+_ID_NAME = re.compile(
+    r"(.* )?(id|[ug]uid|mrn|ssn)( no| nr| number)?|id .*|(patient|subject|user|customer)id"
+    r"|(patient|subject|record|medical record|chart|customer|account) ?(no|nr|number)"
+)
+_PERHAPS_ID_NAME = re.compile(r"idx|index|row|record|unnamed:? \d+|.*id")
 
 
 @dataclass
@@ -25,6 +30,7 @@ class Table:
     ids: pd.Index
     task: str
     decimal: str | None
+    kinds: dict[str, str]  # "category" or "number", for the columns that the user declared
     notes: list[str]
 
 
@@ -34,12 +40,37 @@ def _canonical(text: pd.Series) -> pd.Series:
     return keys.map({folded(spelling): spelling for spelling in counts.index})
 
 
-def _id_column(cells: pd.DataFrame, target: str) -> str | None:
-    for name in cells.columns:
-        looks_like = _ID_NAME.fullmatch(name) or name.endswith(("Id", "ID"))
-        if name != target and looks_like and as_text(cells[name]).is_unique:
-            return str(name)
-    return None
+def _is_id(name: str, cells: pd.Series) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_.#-]", " ", name).lower().strip()
+    if _ID_NAME.fullmatch(words):
+        return True
+    text = as_text(cells)
+    if words.endswith((" idx", " index")):  # a price index does not count the rows
+        return bool((pd.to_numeric(text, errors="coerce").diff().iloc[1:] == 1).all())
+    if not _PERHAPS_ID_NAME.fullmatch(words) or (words.endswith("id") and not name.endswith("ID")):
+        return False
+    are_whole = not text.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any()
+    return bool(are_whole and (text.is_unique or words.startswith("unnamed")))
+
+
+def _ids(
+    cells: pd.DataFrame, candidates: list[str], asked: str | None, notes: list[str]
+) -> tuple[pd.Index, set[str]]:
+    """The records' ids, and all the columns that are ids and so no inputs."""
+    found = [name for name in candidates if _is_id(name, cells[name])]
+    unique = [name for name in found if as_text(cells[name]).is_unique]
+    chosen = find_column(cells, asked) if asked else next(iter(unique + found), None)
+    if others := [name for name in found if name != chosen]:
+        notes.append(f"{others} look like ids, and were not used. To use one, pass --category.")
+    if chosen is None:
+        notes.append("The table has no id column, so records are numbered from 0.")
+        return pd.RangeIndex(len(cells), name="record"), set()
+    if (ids := pd.Index(as_text(cells[chosen]))).has_duplicates:
+        notes.append(
+            f"{ids.duplicated().sum()} ids in {chosen!r} repeat an earlier one. A person with "
+            "several records is more exposed than any of them. If it is an input, pass --category."
+        )
+    return ids, {chosen, *found}
 
 
 def read_table(
@@ -49,25 +80,24 @@ def read_table(
     task: str = "auto",
     id_column: str | None = None,
     ignore: Sequence[str] = (),
+    category: Sequence[str] = (),
+    number: Sequence[str] = (),
+    header: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> Table:
     """Read a table, its targets and its ids."""
-    cells, delimiter = read_cells(path, target, encoding)
-    target, notes = find_column(cells, target), []
+    cells, delimiter = read_cells(path, target, encoding, header)
+    target, notes = find_column(cells, target), list[str]()
     decimal = decimal or decimal_mark(cells, delimiter)
-    id_column = find_column(cells, id_column) if id_column else _id_column(cells, target)
-    ids = (
-        pd.RangeIndex(len(cells), name="record")
-        if id_column is None
-        else pd.Index(as_text(cells[id_column]))
-    )
-    if id_column is None:
-        notes.append("The table has no id column, so records are numbered from 0 below the header.")
-    elif ids.has_duplicates:
-        notes.append(f"{ids.duplicated().sum()} ids in {id_column!r} repeat an earlier one.")
+    declared = {"category": category, "number": number}
+    kinds = {find_column(cells, name): kind for kind, names in declared.items() for name in names}
+    left_out = {target, *(find_column(cells, name) for name in ignore)}
+    candidates = [name for name in cells.columns if name not in {*left_out, *kinds}]
+    ids, id_columns = _ids(cells, candidates, id_column, notes)
 
-    values = typed(target, cells[target], decimal)
+    kind = kinds.get(target, "number" * (task == "regression"))
+    values = typed(target, cells[target], decimal, kind, notes)
     is_text = values.dtype.kind != "f"
     known = (values != "" if is_text else values.notna()).to_numpy()
     if not known.all():
@@ -92,6 +122,7 @@ def read_table(
             f"Column {target!r} has {distinct} values, too many for classes. Pick another."
         )
     targets = values.to_numpy(int if whole and task == "classification" else None)
-    left_out = {target, id_column, *(find_column(cells, name) for name in ignore)}
-    inputs = [name for name in cells.columns if name not in left_out]
-    return Table(cells[known], inputs, targets, ids[known], task, decimal, notes)
+    if is_text and (words := set(values.map(folded)) & {"na", "n/a", "nan", "none", "null"}):
+        notes.append(f"{sorted(words)} in {target!r} count as classes. Empty the cells if missing.")
+    inputs = [name for name in cells.columns if name not in left_out | id_columns]
+    return Table(cells[known], inputs, targets, ids[known], task, decimal, kinds, notes)

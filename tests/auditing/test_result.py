@@ -30,6 +30,53 @@ def test_a_saved_audit_opens_whole(audit, suffix, tmp_path):
     assert loaded.info == audit.info
 
 
+DAYS = pd.date_range("2020-03-01", periods=80)
+INDEXES = {
+    "days": DAYS,
+    "zoned": DAYS.tz_localize("Europe/Paris").rename("seen"),
+    "dates": pd.Index(DAYS.date),
+    "months": pd.period_range("2020-01", periods=80, freq="M"),
+    "large": pd.Index(np.arange(80) + 2**62),
+    "huge": pd.Index([2**70 + i for i in range(80)]),
+    "gaps": pd.Index([None, *range(2**60, 2**60 + 79)], dtype="Int64"),
+    "digits": pd.Index([f"{i:03}" for i in range(80)], name="loss"),
+    "two levels": pd.MultiIndex.from_arrays([np.arange(80) // 4, DAYS], names=["patient", None]),
+}
+
+
+@pytest.mark.parametrize("suffix", [".json", ".parquet"])
+@pytest.mark.parametrize("kind", INDEXES)
+def test_an_index_comes_back_as_it_was(audit, kind, suffix, tmp_path):
+    mia.Audit(audit.table.set_axis(INDEXES[kind]), audit.info).save(path := tmp_path / f"a{suffix}")
+    pd.testing.assert_index_equal(mia.Audit.load(path).table.index, INDEXES[kind], check_exact=True)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json", ".parquet", ".html"])
+def test_a_private_file_stays_private_even_behind_a_link(audit, suffix, tmp_path):
+    (path := tmp_path / f"audit{suffix}").touch(0o600)
+    (link := tmp_path / f"link{suffix}").symlink_to(path)
+    audit.save(link)
+    assert path.stat().st_mode & 0o777 == 0o600 and path.stat().st_size and link.is_symlink()
+
+
+def test_no_record_is_shown_with_its_label_unless_asked(audit, tmp_path):
+    audit.save(path := tmp_path / "report.html")
+    page = path.read_text()
+    top = page[page.index("The most exposed records") : page.index("The spread of risk")]
+    by_class = page[page.index("Risk by class") : page.index("Risk by group")]
+    assert not any(FORMULA in text or "onerror" in text for text in (top, repr(audit)))
+    assert "At worst" not in by_class and FORMULA not in audit._repr_html_()
+
+
+def test_the_group_of_the_worst_record_is_always_listed(audit, tmp_path):
+    table = audit.table.assign(
+        attack_accuracy=0.6, group=[f"g{i}" for i in range(40)] + ["big"] * 40
+    )
+    table.iloc[40:, 0] = [0.5] * 39 + [0.95]
+    mia.Audit(table, audit.info).save(path := tmp_path / "report.html")
+    assert "<td>big</td>" in path.read_text()
+
+
 def test_json_is_strict_and_a_newer_format_is_refused(audit, tmp_path):
     audit.save(path := tmp_path / "audit.json")
     content = json.loads(path.read_text(), parse_constant=pytest.fail)
@@ -68,7 +115,12 @@ def test_the_report_in_a_browser(audit, page, shown, tmp_path):
     page.set_viewport_size({"width": 380, "height": 700})
     page.goto(path.as_uri())
     text = page.inner_text("body")
-    assert MARKUP in text and "<b>north</b>" in text and not page.query_selector("img, b, script")
+    assert (
+        ("Predicted" in text) == shown
+        and MARKUP in text
+        and "<b>north</b>" in text
+        and not page.query_selector("img, b, script")
+    )
     assert audit.top(1).index[0] in text and "no guarantee" in text
     assert ("secret:" in text) == shown
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

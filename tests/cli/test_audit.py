@@ -72,7 +72,7 @@ def test_an_ignored_column_is_as_if_absent_and_an_id_is_no_input(audited):
     assert not np.allclose(table(TABLE).table["newton"], wanted["newton"])
     renamed = TABLE.drop(columns=["town", "seen"]).rename(columns={"id": "bed"})
     assert table(renamed, "--id", "bed").table.equals(wanted)
-    assert not np.allclose(table(renamed).table["newton"], wanted["newton"])
+    assert not np.allclose(table(renamed.astype({"bed": int})).table["newton"], wanted["newton"])
 
 
 @pytest.mark.parametrize(("mark", "unit"), [(",", 1), (".", 1000)])
@@ -137,6 +137,22 @@ def test_bad_input_is_one_line_that_names_the_cause(audited, capsys, name, conte
     assert audited(name, content, *["--target", "dose"] * name.startswith("t")) is None
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("mia: error:") and cause in line
+
+
+def test_files_are_saved_though_nobody_reads_the_output(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN)
+    command = [sys.executable, "-um", "mia", "audit", "t.csv", "--target", "dose", "--out", "a.csv"]
+    process = subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    process.stdout.close()
+    assert process.stderr.read() == b"" and process.wait() == 141 and (tmp_path / "a.csv").exists()
+
+
+def test_advice_names_flags_and_not_arguments(audited, capsys):
+    content = arrays(features=np.eye(3), outputs=[1.0, 2, 3], targets=[1, 2, 3])
+    assert audited("a.npz", content) is None
+    assert "Pass --task regression or --task classification" in capsys.readouterr().err
 
 
 def test_help_imports_nothing_heavy():

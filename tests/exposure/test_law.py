@@ -11,9 +11,14 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import mia
 from mia.attacks import lira, success_rate, top_k_recall
+from mia.exposure import last_layer
 from mia.exposure.gain import learned_gain
-from mia.exposure.last_layer import last_layer_law
 from mia.exposure.law import SignalLaw, accuracy, true_positive_rate
+from mia.scores.inverse import invert_hessian
+
+
+def last_layer_law(problem, names):
+    return last_layer.last_layer_law(problem, names, invert_hessian(problem))
 
 
 @pytest.mark.parametrize("kind", [("regression", 1), ("logit", 1), ("softmax", 4)])
@@ -33,18 +38,6 @@ def test_shift_and_spreads_match_a_sum_over_pairs(make_case, kind):
         moves = directions @ steps.T  # of signal i, when record j is removed
         variances = (moves.square() * complement / (1 + complement)).fill_diagonal_(0).sum(1)
         np.testing.assert_allclose(spread, variances.sqrt(), rtol=1e-6)
-
-
-@pytest.mark.parametrize("kind", [("regression", 1), ("logit", 1), ("softmax", 4)])
-def test_novelty_is_the_signals_variance_under_the_other_records(make_case, kind):
-    case = make_case(kind)
-    signals, by_bias = case.gradients(case.signal), case.theta.shape[1]
-    novelty = last_layer_law(case.problem(), ["novelty"]).columns["novelty"]
-    for i in range(0, len(novelty), 5):
-        variance = signals[i] @ case.without(i).inverse_hessian() @ signals[i]
-        # One logit stands for two, and the squared loss's Hessian is twice XᵀX.
-        unit = {"logit": 2, "regression": 0.5}.get(kind[0], 1) * signals[i, :by_bias].square().sum()
-        assert novelty[i] == pytest.approx(float(variance / unit), rel=1e-6)
 
 
 def test_the_distance_is_the_books_formula_and_a_gain_adds_to_it():

@@ -106,11 +106,27 @@ def test_one_logit_in_any_shape(ending, labels):
 def test_an_absent_class_no_bias_smoothing_and_weights():
     model, weights = network(5, bias=False), torch.linspace(0.5, 2, 50)
     by_class = torch.tensor([1.0, 2, 3, 4, 5])
-    audit = mia.audit(
-        model, X, Y, label_smoothing=0.1, sample_weight=weights, class_weight=by_class
-    )
-    options = {"intercept": False, "label_smoothing": 0.1, "sample_weight": weights * by_class[Y]}
-    assert_same(audit, by_hand(model, **options))
+    audit = mia.audit(model, X, Y, sample_weight=weights, class_weight=by_class)
+    assert_same(audit, by_hand(model, intercept=False, sample_weight=weights * by_class[Y]))
+    audit = mia.audit(model, X, Y, label_smoothing=0.1, sample_weight=weights)
+    assert_same(audit, by_hand(model, intercept=False, label_smoothing=0.1, sample_weight=weights))
+
+
+def test_class_weights_under_label_smoothing_are_pytorchs():
+    head, by_class = nn.Linear(4, 3, bias=False).double(), torch.tensor([1.0, 9, 0.5]).double()
+
+    def losses(flat):
+        logits, options = X.double() @ flat.view(3, 4).T, {"label_smoothing": 0.2}
+        return nn.functional.cross_entropy(logits, Y, by_class, reduction="none", **options)
+
+    flat = head.weight.detach().flatten()
+    hessian = torch.autograd.functional.hessian(lambda v: losses(v).sum(), flat) + torch.eye(12)
+    gradients = torch.autograd.functional.jacobian(losses, flat)
+    table = mia.audit(head, X, Y, class_weight=by_class, label_smoothing=0.2, ridge=1).table
+    weights = losses(flat).numpy() / table["loss"]  # the scores are about the unweighted loss
+    wanted = (gradients @ hessian.inverse() * gradients).sum(1)
+    np.testing.assert_allclose(weights * table["influence"], wanted, rtol=1e-5)
+    np.testing.assert_allclose(weights, 0.8 * by_class[Y] + 0.2 * by_class.mean(), rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -176,6 +192,7 @@ def test_held_out_records_or_shadows_raise_the_level_of_a_memorising_network():
         audit = mia.audit(model, train, label_smoothing=0.1, **evidence)
         assert audit.table["attack_accuracy"].mean() > plain.table["attack_accuracy"].mean() + 0.1
         assert "too low" not in " ".join(repr(audit).split())
+    assert "were swapped" in mia.audit(model, rest, holdout=train).info["caveats"][0]
     with pytest.raises(ValueError, match="never saw"):
         mia.audit(model, train, holdout=train)
     with pytest.raises(ValueError, match="In holdout.*no targets"):

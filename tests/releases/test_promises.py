@@ -1,6 +1,7 @@
 """What was written against a release still runs, and what it stored still opens whole."""
 
 import json
+import re
 import runpy
 import shutil
 import warnings
@@ -19,13 +20,22 @@ RELEASE = Path(__file__).with_name("0.1.0")
 PROGRAM = runpy.run_path(RELEASE / "program.py")
 ANSWERS = json.loads((RELEASE / "answers.json").read_text())
 
+# The answers that were wrong, each of which now has a test against an independent one.
+CORRECTED = re.compile(
+    r".*/reason"  # it did not follow the leverage, nor the prediction
+    r"|(scoring/4|auditing/2)/(attack_accuracy|true_positive_rate|top)"  # an output's unit mattered
+    r"|auditing/4/(?!id|label|prediction|entropy|group|ridge|method)\w+"  # smoothed class weights
+)
+
 # The program's ensembles are tiny, so that the stored ones are.
 pytestmark = pytest.mark.filterwarnings("ignore:.*Train more shadow models", "ignore:A ranking is")
 
 
 def assert_holds(found, released, path=""):
     """`found` has all that `released` has, and may have more keys."""
-    if isinstance(released, dict):
+    if CORRECTED.fullmatch(path):
+        assert len(found) == len(released) if isinstance(released, list) else found is not None
+    elif isinstance(released, dict):
         for key, value in released.items():
             assert_holds(found[key], value, f"{path}/{key}")
     elif isinstance(released, list):
@@ -40,7 +50,7 @@ def assert_holds(found, released, path=""):
 @pytest.mark.parametrize("part", PROGRAM["PARTS"], ids=lambda part: part.__name__)
 def test_the_releases_program_gives_the_releases_answers(part, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert_holds(json.loads(PROGRAM["as_json"](part())), ANSWERS[part.__name__])
+    assert_holds(json.loads(PROGRAM["as_json"](part())), ANSWERS[part.__name__], part.__name__)
 
 
 @pytest.mark.parametrize("name", ["audit.json", "audit.parquet"])
@@ -48,6 +58,7 @@ def test_a_saved_audit_opens_whole(name, tmp_path):
     saved, audit = json.loads((RELEASE / "audit.json").read_text()), mia.Audit.load(RELEASE / name)
     assert audit.table.reset_index().to_dict("records") == saved["records"]
     assert audit.info.items() >= saved["info"].items()
+    assert audit.info["caveats"] == []
     audit.save(tmp_path / "report.html")
     assert audit.top(1).index[0] in (tmp_path / "report.html").read_text(encoding="utf-8")
 
