@@ -149,7 +149,7 @@ def load_run(
     if (folder := _find(setting, scale, results)) is None:
         raise FileNotFoundError(
             f"There is no run of {setting}{f' at {scale} scale' * bool(scale)}. Make one with "
-            f'`mia benchmark {setting}`, and pass results="runs".'
+            f"`mia benchmark {setting}`, and name the folder that it is saved in."
         )
     manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
     if manifest["format"] > FORMAT:

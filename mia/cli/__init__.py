@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 
 from mia.cli import commands
 from mia.cli.parser import make_parser
@@ -18,17 +19,19 @@ def _as_flag(argument: re.Match[str]) -> str:
     return f"--{argument[1].replace('_', '-')} {argument[2] or ''}"
 
 
-def _say(kind: str, message: object) -> None:
-    line = " ".join(_ARGUMENT.sub(_as_flag, str(message)).split())
-    print(f"mia: {kind}: {line}", file=sys.stderr)
+def _say(command: str, kind: str, message: object) -> None:
+    if command in ("audit", "benchmark"):
+        message = _ARGUMENT.sub(_as_flag, str(message))
+    print(f"mia: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. ``MIA_DEBUG=1`` shows an error's traceback."""
     options = make_parser().parse_args(arguments)
+    say = partial(_say, options.command)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            warnings.showwarning = lambda message, *_, **__: say("warning", message)
             getattr(commands, options.command)(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has had enough, as `head` does
@@ -38,9 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if os.environ.get("MIA_DEBUG") == "1":
             raise
         if isinstance(error, OSError) and error.filename:
-            _say("error", f"{error.filename}: {error.strerror}.")
+            say("error", f"{error.filename}: {error.strerror}.")
         else:
-            _say("error", error)
+            say("error", error)
         return 1
     except RuntimeError as error:
         is_memory = "out of memory" in str(error) or "can't allocate memory" in str(error)
@@ -51,9 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         if options.command != "benchmark":
             remedy = "Free some, or use another device."
-        _say("error", f"PyTorch ran out of memory. {remedy}")
+        say("error", f"PyTorch ran out of memory. {remedy}")
         return 1
     except KeyboardInterrupt:
-        _say("interrupted", "finished models and notebooks are kept, so the command will resume.")
+        say("interrupted", "finished models and notebooks are kept, so the command will resume.")
         return 130
     return 0

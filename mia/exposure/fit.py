@@ -5,6 +5,7 @@ are independent, and it is at least the sum of their influences. So the ratio of
 for the right records, loss and weights, and about 1 or more for records that the model never saw.
 """
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,9 @@ def unfitted_share(
 ) -> float:
     """The ratio above, under the model's penalty or, if that is unknown, the best fitting one."""
     hessian, known = inverse.hessian, layer.ridge != "auto"
-    weights = head_weights(replace(problem, ridge="auto"))
+    if not (weights := inverse.weights).any():
+        with warnings.catch_warnings(action="ignore"):  # rough ones will do, and set no ridge
+            weights = head_weights(replace(problem, ridge="auto"))
     weights = torch.nn.functional.pad(weights, (0, 0, int(problem.intercept), 0))
     penalty = float(layer.ridge) * (1 + problem.one_logit) if known else 0.0
     gradient = hessian.coordinates(problem.gradient + penalty * weights)

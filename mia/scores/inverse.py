@@ -22,6 +22,7 @@ class Inverse(NamedTuple):
     hessian: Hessian
     ridge: float
     method: str
+    weights: torch.Tensor  # the head's, or 0 if they were neither given nor needed
     untaken_step: torch.Tensor | None  # H⁻¹∇L, for a fit that has not converged
 
 
@@ -71,4 +72,4 @@ def invert_hessian(problem: Problem) -> Inverse:
     if not problem.converged:
         shrinkage = torch.nn.functional.pad(penalty * weights, (0, 0, int(problem.intercept), 0))
         step = hessian.solve(hessian.coordinates(problem.gradient + shrinkage))
-    return Inverse(hessian, penalty / factor, method, step)
+    return Inverse(hessian, penalty / factor, method, weights, step)

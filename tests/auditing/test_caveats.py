@@ -120,7 +120,8 @@ def test_a_weighted_fit_is_at_the_minimum_of_the_loss_that_we_assume(model):
         model.set_params(max_iter=600, learning_rate_init=0.003, random_state=0)
     model.fit(SMALL, targets, sample_weight=weights)
     assert mia.audit(model, SMALL, targets, sample_weight=weights).info["unfitted"] < 0.05
-    assert says(mia.audit(model, SMALL, targets, sample_weight=weights[::-1]), "far from fitted")
+    misled = mia.audit(model, SMALL, targets, sample_weight=weights[::-1])
+    assert "is far from" in " ".join(misled.info["notes"])
 
 
 def test_lassos_with_no_weights_or_several_outputs():

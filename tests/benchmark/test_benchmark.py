@@ -97,8 +97,9 @@ def test_every_setting_has_both_scales_and_the_records_are_small():
     "name", ["california-mlp", "energy-mlp", "sst2-bert-tiny", "cifar10-cnn", "cifar100-resnet20"]
 )
 def test_recorded_runs_are_of_the_data_and_recipe_that_the_settings_name(name):
-    facts, setting = load_run(name).manifest, load_setting(name)
-    assert facts["recipe"] == setting.recipe.as_mapping()
+    facts = load_run(name).manifest
+    setting = load_setting(name, facts["scale"])
+    assert (facts["recipe"], facts["ours"]) == (setting.recipe.as_mapping(), list(setting.ours))
     assert facts["fingerprint"] == take_pool(load_dataset(setting.data), setting.pool).fingerprint
 
 
