@@ -23,6 +23,9 @@ def _notes(members: Labelled, estimate: Estimate, privacy: Privacy) -> list[str]
     notes, layer = estimate.notes + members.notes, members.reading.layer
     if layer and layer.learned_by and "gain_source" not in estimate.facts:
         notes.append(Caveat(unseen_caveat(layer.learned_by)))
+    elif layer and layer.learned_by and layer.solved:  # the gain was developed on networks
+        rough = f"What {layer.learned_by} leaks is measured only on average, so single records"
+        notes.append(Caveat(f"{rough} may be far more exposed than these numbers say."))
     ignored = "The estimate ignores the clipping and noise of training with differential privacy"
     if privacy.epsilon is not None:
         bound = f"ε = {privacy.epsilon:g} and δ = {privacy.delta or 0:g}"

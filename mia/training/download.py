@@ -1,13 +1,15 @@
 """Finding a data set's file: in ``MIA_DATA``, in the cache, or by a checksummed download."""
 
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
-
 from mia._files import cache_folder
 from mia._progress import progress
+
+with warnings.catch_warnings(action="ignore"):  # in a notebook, it asks for unused widgets
+    import pooch
 
 _RETRIES = 2
 

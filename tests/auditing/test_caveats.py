@@ -60,6 +60,11 @@ def test_a_step_that_learned_leads_the_result(step, name, tmp_path):
         assert not name or text.index(name) < text.index("Asked whether")
 
 
+def test_held_out_records_do_not_lift_a_learned_steps_caveat():
+    model = make_pipeline(SelectKBest(f_regression, k=3), linear.Ridge()).fit(X[::2], Y[::2])
+    assert says(mia.audit(model, X[::2], Y[::2], holdout=(X[1::2], Y[1::2])), "only on average")
+
+
 @pytest.mark.parametrize("argument", ["targets", "ids", "groups", "sample_weight"])
 def test_a_series_in_another_order_is_refused(argument):
     model, given = linear.Ridge().fit(X, Y), {"targets": Y}
