@@ -1,6 +1,7 @@
 """Which of my records does this model expose?
 
 ``mia.audit`` answers for a model and its training data, and ``mia.score`` for arrays.
+``mia.verify`` checks the answer with a real attack.
 """
 
 import importlib
@@ -8,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mia import attacks, theory
-    from mia.auditing import Audit, audit, score
+    from mia.auditing import Audit, audit, score, verify
 
 __version__ = "0.2.0"
-__all__ = ["Audit", "attacks", "audit", "score", "theory"]
+__all__ = ["Audit", "attacks", "audit", "score", "theory", "verify"]
 
 
 def __getattr__(name: str) -> Any:

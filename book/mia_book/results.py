@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from mia.attacks.metrics import BANDS
 from mia.benchmark.comparison import OTHER_HALF, SECOND_SET
 from mia.benchmark.headline import mean_and_spread
-from mia.benchmark.prediction import BANDS
 from mia.benchmark.runs import Run
 from mia_book.style import COLOURS, GREY, NAMES, panels, shared_legend
 

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.stats import spearmanr
 from sklearn.metrics import roc_curve
 
+BANDS = {"top 1%": 0.01, "1-5%": 0.05, "5-20%": 0.2, "20-50%": 0.5, "the rest": 1.0}
+
 
 def _pair(**arrays: ArrayLike) -> list[np.ndarray]:
     checked = [np.asarray(values, dtype=float) for values in arrays.values()]
@@ -32,6 +34,12 @@ def chance_in_top(values: np.ndarray, share: float) -> np.ndarray:
     cut = np.partition(values, -count)[-count]
     above, tied = values > cut, values == cut
     return np.asarray(above + tied * ((count - above.sum()) / tied.sum()))
+
+
+def band_weights(values: np.ndarray) -> dict[str, np.ndarray]:
+    """For each band of `values` that is not empty, the weights that average over it."""
+    tops = np.diff([chance_in_top(values, share) for share in BANDS.values()], axis=0, prepend=0)
+    return {band: top / top.sum() for band, top in zip(BANDS, tops, strict=True) if top.any()}
 
 
 def top_k_recall(

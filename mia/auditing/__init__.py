@@ -1,7 +1,7 @@
 """The audit itself: from a user's model or arrays to a result, its files and its report."""
 
-from mia.auditing.api import audit
+from mia.auditing.api import audit, verify
 from mia.auditing.arrays import score
 from mia.auditing.result import Audit
 
-__all__ = ["Audit", "audit", "score"]
+__all__ = ["Audit", "audit", "score", "verify"]

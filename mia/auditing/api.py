@@ -1,7 +1,7 @@
-"""`mia.audit`."""
+"""`mia.audit` and `mia.verify`."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,17 +13,12 @@ from torch import nn
 from mia._arrays import as_array, check_one_order
 from mia._devices import resolve_device
 from mia.auditing.assembly import assemble
+from mia.auditing.job import Job
 from mia.auditing.result import Audit
-from mia.exposure.gain import HoldoutEstimator, ShadowEstimator
+from mia.auditing.verification import DEFAULT_SHADOWS, LEAST_SHADOWS, verified
 from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import Estimator, Privacy, check_fpr
+from mia.exposure.law import Privacy, check_fpr
 from mia.models.data import Data, column, per_record, unpack
-from mia.models.labels import Labelled, label
-from mia.models.model import Model
-from mia.models.pytorch import TorchModel
-from mia.models.scikit_learn import ScikitModel
-
-_MOST_SHADOWS = 4
 
 
 def audit(
@@ -31,6 +26,9 @@ def audit(
     data: Any,
     targets: Any = None,
     *,
+    refits: int | str = "auto",
+    train: Callable[[np.ndarray, int], Any] | None = None,
+    signal: Callable[[Any, np.ndarray], Any] | None = None,
     holdout: Any = None,
     shadows: Sequence[tuple[Any, Any]] = (),
     head: str | nn.Module | None = None,
@@ -50,21 +48,31 @@ def audit(
     batch_size: int = 64,
     device: str | torch.device = "auto",
 ) -> Audit:
-    """Find the training records that a model exposes, without changing or retraining it.
+    """Find the training records that a model exposes. The model is left as it was.
 
     Parameters
     ----------
-    model : torch.nn.Module or scikit-learn estimator
-        A module that ends in a linear layer, perhaps with a softmax or sigmoid after it. Or a
-        linear, ridge, lasso, logistic or MLP estimator, alone or at the end of a Pipeline.
+    model : torch.nn.Module or an estimator in scikit-learn's style
+        A module must end in a linear layer, perhaps with a softmax or sigmoid after it. With
+        `signal` and `train`, the model can be anything.
     data : array, data frame, (inputs, targets), Dataset, DataLoader or Hugging Face data set
         All the records that the model was trained on, and no others.
     targets : array or str, optional
         The targets, or their column. Leave it out if the batches hold them: second in a pair, or
         under the key "labels", "label", "targets", "target" or "y".
+    refits : "auto" or int
+        How many more models to train, on parts of `data`. "auto" trains none where the last layer
+        is all that was fitted, and otherwise 8 if it can: an estimator is cloned, and any other
+        model needs `train`. 0 forbids training. Other numbers start at 8.
+    train : callable, optional
+        ``train(rows, seed)`` returns a model of the same recipe, trained afresh on the records at
+        the positions `rows` of `data`.
+    signal : callable, optional
+        ``signal(model, rows)`` returns a number for each of those records that an attacker can
+        compute, such as its loss. It takes the place of our own reading of the model.
     holdout : like `data`, or (inputs, targets), optional
         Records from the same source that the model never saw. They measure what the layers
-        before the head leak, without which a fully trained network's numbers are too low.
+        before the head leak. Without these or refits, a trained network's numbers are too low.
     shadows : list of (model, members), optional
         In place of `holdout`: up to four models of the same recipe, each trained on the part of
         `data` that its boolean mask `members` marks.
@@ -111,87 +119,76 @@ def audit(
     >>> len(result.table), result.info["ridge"]
     (150, 1.0)
     """
-    if type(batch_size) is not int or batch_size < 1:
-        raise ValueError(f"batch_size must be a whole number above 0, got {batch_size!r}.")
-    if len(shadows) > _MOST_SHADOWS or (shadows and holdout is not None):
-        raise ValueError(f"Pass either holdout, or at most {_MOST_SHADOWS} shadows.")
-    check_fpr(fpr)
-    privacy = Privacy(epsilon, delta)
-    estimator: Estimator = LastLayerEstimator(
-        resolve_device(device), ridge, label_smoothing, method
-    )
+    return _audit(attack_with=0, **locals())
+
+
+def verify(
+    model: Any, data: Any, targets: Any = None, *, shadows: int = DEFAULT_SHADOWS, **options: Any
+) -> Audit:
+    """Audit a model, and check that kind of audit against a real attack.
+
+    Shadow models are trained on halves of `data`, and LiRA attacks each with the help of the
+    others. Four of them are also audited, as `model` was. So prediction and measurement are both
+    about models of half the size, which usually leak more than yours.
+
+    Parameters
+    ----------
+    model, data, targets, **options
+        As in `mia.audit`. An estimator is cloned, and any other model needs ``train``.
+    shadows : int
+        How many to train: 16 or more. An audit that uses refits adds 32 smaller fits.
+
+    Returns
+    -------
+    Audit
+        That of `model`. Its table also has ``predicted``, ``measured`` and ``measured_error``, a
+        standard error. ``info["verification"]`` has the same by ``bands`` of predicted risk, and
+        ``confirmed``: whether every band is within 0.05.
+
+    Examples
+    --------
+    >>> import mia
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> mia.verify(Ridge(0.01).fit(X, y), X, y).info["verification"]["shadows"]
+    64
+    """
+    if type(shadows) is not int or shadows < LEAST_SHADOWS:
+        raise ValueError(
+            f"shadows must be a whole number, {LEAST_SHADOWS} or more, got {shadows!r}."
+        )
+    arguments = inspect.signature(audit).bind(model, data, targets, **options)
+    arguments.apply_defaults()
+    return _audit(attack_with=shadows, **arguments.arguments)
+
+
+def _audit(model: Any, data: Any, targets: Any, attack_with: int, **options: Any) -> Audit:
+    """`options` are all of `audit`'s. Those that this does not take out are the job's."""
+    take = options.pop
+    check_fpr(fpr := take("fpr"))
+    privacy, device = Privacy(take("epsilon"), take("delta")), resolve_device(take("device"))
+    estimator = LastLayerEstimator(device, take("ridge"), take("label_smoothing"), take("method"))
     data, targets = unpack(data, targets)
-    weights = column(data, "sample_weight", sample_weight)
-    index, grouping = column(data, "ids", ids), column(data, "groups", groups)
-    not_inputs = [ids, sample_weight]
-    if isinstance(groups, str) and isinstance(model, nn.Module):
-        not_inputs += [groups] * (as_array(grouping).dtype.kind in "OUS")
-    masks = {f"shadows[{i}][1]": mask for i, (_, mask) in enumerate(shadows)}
+    given = {name: take(name) for name in ("sample_weight", "ids", "groups")}
+    weights, ids, groups = (column(data, name, value) for name, value in given.items())
+    not_inputs = [given["ids"], given["sample_weight"]]
+    if isinstance(given["groups"], str) and isinstance(model, nn.Module):
+        not_inputs += [given["groups"]] * (as_array(groups).dtype.kind in "OUS")
+    masks = {f"shadows[{i}][1]": mask for i, (_, mask) in enumerate(options["shadows"])}
     check_one_order(
-        data=data, targets=targets, sample_weight=weights, ids=index, groups=grouping, **masks
+        data=data, targets=targets, sample_weight=weights, ids=ids, groups=groups, **masks
     )
     records = Data(data, targets, tuple(not_inputs), None if weights is None else as_array(weights))
 
-    open_model = partial(_as_model, preprocess=preprocess, batch_size=batch_size)
-    reading = open_model(model, head).read(records)
-    if index is not None:
-        values = per_record("ids", index, len(reading.outputs))
-        name = ids if isinstance(ids, str) else "id"
-        reading.ids = index if isinstance(index, pd.MultiIndex) else pd.Index(values, name=name)
-    members = label(reading, task, classes, class_weight, weights)
-    if holdout is not None:
-        held_out = _held_out(open_model(model, head), holdout, records, members)
-        estimator = HoldoutEstimator(estimator, held_out)
-    elif shadows:
-        models = ((open_model(m, head if isinstance(head, str) else None), i) for m, i in shadows)
-        sides = (_both_sides(*pair, records, members, class_weight) for pair in models)
-        estimator = ShadowEstimator(estimator, sides)
-    by = groups if isinstance(groups, str) else "group"
-    return assemble(members, estimator, fpr, privacy, grouping, by)
-
-
-def _as_model(model: Any, head: Any, preprocess: Any, batch_size: int) -> Model:
-    """The kind that can read a user's model."""
-    if isinstance(model, nn.Module):
-        return TorchModel(model, head, preprocess, batch_size)
-    if not hasattr(model, "get_params"):
-        raise TypeError(
-            f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn "
-            "estimator. Pass its last layer's features and outputs to mia.score instead."
-        )
-    if head is not None or preprocess is not None:
-        raise ValueError("head and preprocess are for PyTorch models. Use a Pipeline.")
-    return ScikitModel(model)
-
-
-def _held_out(model: Model, holdout: Any, records: Data, members: Labelled) -> Labelled:
-    """The model on `holdout`, which must not be its training records over again."""
-    inputs, targets = unpack(holdout, None)
-    targets = records.targets if targets is None and isinstance(records.targets, str) else targets
-    try:
-        reading = model.read(replace(records, inputs=inputs, targets=targets))
-        held_out = label(reading, members.task, members.classes)
-    except ValueError as error:
-        message = f"In holdout, passed like data or as (inputs, targets): {error}"
-        raise ValueError(message) from error
-    known = {row.tobytes() for row in members.reading.outputs}
-    count, seen = len(reading.outputs), sum(row.tobytes() in known for row in reading.outputs)
-    if count < 2 or (seen > count / 2 and len(known) > len(members.targets) / 2):
-        raise ValueError(
-            f"holdout has {count} records, and {seen} of them give a training record's very "
-            "output. Pass at least two records, and only ones that the model never saw."
-        )
-    return held_out
-
-
-def _both_sides(
-    shadow: Model, mask: Any, records: Data, like: Labelled, class_weight: Any
-) -> tuple[Labelled, Labelled]:
-    """A shadow on the records that `mask` marks as its members, and on the others."""
-    mask = per_record("A shadow's members", mask, count := len(like.targets))
-    if mask.dtype != bool or not 2 <= mask.sum() <= count - 2:
-        raise ValueError("A shadow's members must be a boolean mask that marks part of data.")
-    weights = (np.ones(count) if like.sample_weight is None else like.sample_weight)[mask]
-    reading = shadow.read(replace(records, trained_weights=weights))
-    own = label(reading.part(mask), like.task, like.classes, class_weight, weights)
-    return own, label(reading.part(~mask), like.task, like.classes)
+    job = Job(model, records, estimator, **options)
+    if attack_with:
+        job.trainer()  # refused now, and not after the audit
+    members = job.members()
+    if ids is not None:
+        values = per_record("ids", ids, len(members.targets))
+        name = given["ids"] if isinstance(given["ids"], str) else "id"
+        members.reading.ids = ids if isinstance(ids, pd.MultiIndex) else pd.Index(values, name=name)
+    by = given["groups"] if isinstance(given["groups"], str) else "group"
+    result = assemble(members, partial(job.estimate, model, members), fpr, privacy, groups, by)
+    return verified(result, job, members, attack_with, privacy) if attack_with else result

@@ -13,14 +13,35 @@ from mia.models.labels import Labelled, predicted_classes
 from mia.models.model import Caveat
 
 
-def _reasons(leverage: np.ndarray, badly_fitted: np.ndarray) -> np.ndarray:
+def _labels(members: Labelled) -> dict[str, Any]:
+    if members.labels is None or not members.classes:
+        return {}
+    reading, names = members.reading, pd.Index(members.classes)
+    if reading.predict and reading.classes:  # a tuned threshold need not pick the likeliest
+        predicted = pd.Index(reading.classes).get_indexer(np.ravel(reading.predict()))
+    else:
+        predicted = predicted_classes(reading.outputs)
+    return {"label": names[members.labels], "prediction": names[predicted]}
+
+
+def _reasons(members: Labelled, columns: dict[str, Any]) -> dict[str, np.ndarray]:
+    if "leverage" not in columns:
+        return {}
+    if "label" in columns:
+        badly_fitted = np.asarray(columns["label"] != columns["prediction"])
+    elif members.task == "multilabel":
+        badly_fitted = members.signals().min(1) < 0
+    else:
+        badly_fitted = columns["loss"] > LARGE_ERROR**2 * columns["loss"].mean()
     names = np.array(["neither", "unusual", "badly fitted", "both"])
-    return np.asarray(names[(leverage > UNUSUAL * leverage.mean()) + 2 * badly_fitted])
+    unusual = columns["leverage"] > UNUSUAL * columns["leverage"].mean()
+    return {"reason": names[unusual + 2 * badly_fitted]}
 
 
 def _notes(members: Labelled, estimate: Estimate, privacy: Privacy) -> list[str]:
     """All that was assumed or looked wrong, with the caveats first."""
     notes, layer = estimate.notes + members.notes, members.reading.layer
+    layer = None if estimate.facts.get("refits") else layer  # refits see every step
     if layer and layer.learned_by and "gain_source" not in estimate.facts:
         notes.append(Caveat(unseen_caveat(layer.learned_by)))
     elif layer and layer.learned_by and layer.solved:  # the gain was developed on networks
@@ -49,20 +70,16 @@ def assemble(
     reading, count = members.reading, len(members.targets)
     grouping = {} if groups is None else {"group": per_record("groups", groups, count)}
     estimate = estimator(members)
-    scores, rates, labels = estimate.columns, estimate.law.success(fpr), {}
-    rates |= {name: np.minimum(rates[name], most) for name, most in privacy.bounds(fpr).items()}
-    badly_fitted = scores["loss"] > LARGE_ERROR**2 * scores["loss"].mean()
-    if members.labels is not None and members.classes:
-        predicted, names = predicted_classes(reading.outputs), pd.Index(members.classes)
-        labels = {"label": names[members.labels], "prediction": names[predicted]}
-        badly_fitted = predicted != members.labels
-    reasons = {"reason": _reasons(scores["leverage"], badly_fitted)}
+    rates, columns = privacy.capped(estimate.law.success(fpr), fpr), _labels(members)
+    reasons = _reasons(members, columns := columns | estimate.columns)
     index = pd.RangeIndex(count, name="record") if reading.ids is None else reading.ids
-    table = pd.DataFrame({**rates, **reasons, **labels, **scores, **grouping}, index)
+    table = pd.DataFrame({**rates, **reasons, **columns, **grouping}, index)
     notes = _notes(members, estimate, privacy)
     info = {
         "model": reading.description,
         "task": members.task,
+        "estimator": "last layer",
+        "refits": 0,
         "gain": estimate.law.gain,
         "gain_source": None,
         **estimate.facts,

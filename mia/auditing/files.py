@@ -1,24 +1,34 @@
 """Auditing a file: arrays from any framework, a table, or texts with a Hugging Face classifier."""
 
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from mia._arrays import as_matrix
 from mia.auditing.assembly import assemble
+from mia.auditing.job import Job
 from mia.auditing.result import Audit
+from mia.auditing.verification import DEFAULT_SHADOWS, verified
 from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import Privacy
+from mia.exposure.law import Estimator, Privacy
 from mia.models.data import Data, per_record
 from mia.models.hugging_face import pretrained
-from mia.models.labels import label
+from mia.models.labels import Labelled, label
 from mia.models.model import Caveat, LastLayer, Reading
 from mia.models.npz import read_npz
 from mia.models.pytorch import TorchModel
-from mia.models.scikit_learn import ScikitModel
 from mia.scores.records import check_logits
 from mia.tables.cells import as_text, typed
 from mia.tables.design import design
@@ -44,20 +54,44 @@ def audit_arrays(
     return assemble(members, estimator, fpr, privacy, arrays.get("groups"))
 
 
-def _read_stand_in(table: Table, ridge: float | str) -> Reading:
-    inputs, penalty = design(table), 1.0 if ridge == "auto" else float(ridge)
-    kind, model = "linear regression", Ridge(alpha=penalty)
-    if table.task == "classification":
-        kind, strength = "logistic regression", 1 / penalty if penalty else np.inf
-        model = LogisticRegression(C=strength, tol=1e-8, max_iter=10_000)
-    reading = ScikitModel(model.fit(inputs, table.targets)).read(Data(inputs, table.targets))
-    reading.description = f"a regularised {kind} ({inputs.shape[1]} features)"
-    note = (
-        f"No model was given, so a {kind} with ridge {penalty:g} was fitted to the table. "
-        "Another model would expose other records: audit your own with mia.audit, in Python."
-    )
-    reading.notes.append(Caveat(note))
-    return reading
+@dataclass(frozen=True)
+class StandIn:
+    """Which model to fit to a table, and how to audit it."""
+
+    kind: str = "linear"
+    refits: int | str = "auto"
+    verify: bool = False
+
+    def _unfitted(self, task: str, ridge: float) -> tuple[str, Any]:
+        classifies = task == "classification"
+        if self.kind == "forest":
+            forest = (RandomForestRegressor, RandomForestClassifier)[classifies]
+            return "random forest", forest(random_state=0)
+        if self.kind == "boosting":
+            boosting = (HistGradientBoostingRegressor, HistGradientBoostingClassifier)[classifies]
+            return "gradient-boosted model", boosting(early_stopping=False, random_state=0)
+        if classifies:
+            strength = 1 / ridge if ridge else np.inf
+            return "logistic regression", LogisticRegression(C=strength, tol=1e-8, max_iter=10_000)
+        return "linear regression", Ridge(alpha=ridge)
+
+    def fitted(self, table: Table, estimator: LastLayerEstimator) -> tuple[Job, Labelled]:
+        """The job of auditing it, and it on the table's records."""
+        inputs, ridge = design(table), 1.0 if estimator.ridge == "auto" else float(estimator.ridge)
+        name, model = self._unfitted(table.task, ridge)
+        job = Job(model, Data(inputs, table.targets), estimator, self.refits, task=table.task)
+        model.fit(inputs, table.targets)
+        members, is_linear = job.members(), self.kind == "linear"
+        described = f"{'regularised ' * is_linear}{name}"
+        members.reading.description = f"a {described} ({inputs.shape[1]} features)"
+        settings = f"ridge {ridge:g}" if is_linear else "scikit-learn's defaults"
+        trees = "Trees usually leak far more: try --estimator forest or boosting. " * is_linear
+        note = (
+            f"No model was given, so a {name} with {settings} was fitted to the table. {trees}"
+            "Another model would expose other records: audit your own with mia.audit, in Python."
+        )
+        members.notes.append(Caveat(note))
+        return job, members
 
 
 def _read_texts(table: Table, name: str, column: str | None, device: torch.device) -> Reading:
@@ -88,6 +122,7 @@ def audit_table(
     model: str | None,
     text: str | None,
     by: str | None,
+    stand_in: StandIn,
 ) -> Audit:
     """Audit a Hugging Face classifier on a table's texts, or else a model fitted to the table."""
     groups = None
@@ -95,10 +130,16 @@ def audit_table(
         groups = typed(by, table.cells[by], table.decimal, table.kinds.get(by, ""), [])
         if groups.dtype.kind != "f" or groups.nunique() <= 30:
             groups = as_text(table.cells[by]).replace("", None)
+    job = None
+    estimate: Estimator = estimator
     if model:
-        reading = _read_texts(table, model, text, estimator.device)
+        members = label(_read_texts(table, model, text, estimator.device), table.task)
     else:
-        reading = _read_stand_in(table, estimator.ridge)
-    reading.notes += table.notes
-    reading.ids, reading.record = table.ids, table.cells.iloc.__getitem__
-    return assemble(label(reading, table.task), estimator, fpr, privacy, groups, by or "group")
+        job, members = stand_in.fitted(table, estimator)
+        estimate = partial(job.estimate, job.model, members)
+    members.notes.extend(table.notes)
+    members.reading.ids, members.reading.record = table.ids, table.cells.iloc.__getitem__
+    result = assemble(members, estimate, fpr, privacy, groups, by or "group")
+    if job and stand_in.verify:
+        return verified(result, job, members, DEFAULT_SHADOWS, privacy)
+    return result

@@ -16,6 +16,7 @@ from mia._extras import require
 
 UNUSUAL = 2  # times the mean leverage
 LARGE_ERROR = 2  # times a regression's root mean squared error
+TOLERANCE = 0.05  # between predicted and measured accuracy, in a band
 _HIGH = 0.75  # halfway between a coin toss and certainty
 _GROUPS_SHOWN = 30
 _LONGEST_TEXT = 600
@@ -32,8 +33,9 @@ _TEMPLATES.filters["chance"] = lambda share: f"{share:.1%}" if share <= 0.99 els
 
 
 def ranking(table: pd.DataFrame) -> np.ndarray:
-    """Row positions, the most exposed first. Newton's score orders those that are all certain."""
-    return np.lexsort((-table["newton"].to_numpy(), -table["attack_accuracy"].to_numpy()))
+    """Row positions, the most exposed first. Another score orders those that are all certain."""
+    second = table["separation" if "separation" in table else "newton"]
+    return np.lexsort((-second.to_numpy(), -table["attack_accuracy"].to_numpy()))
 
 
 def _headline(table: pd.DataFrame) -> str:
@@ -51,18 +53,42 @@ def _headline(table: pd.DataFrame) -> str:
     )
 
 
+def _verdict(info: Mapping[str, Any]) -> str:
+    """What a real attack said of the audit, if one was run."""
+    if not (found := info.get("verification")):
+        return ""
+    worst = max(found["bands"], key=lambda band: abs(band["predicted"] - band["measured"]))
+    gap, models = worst["predicted"] - worst["measured"], f"{found['shadows']} models"
+    attack = (
+        f"A real attack on {models} of the same recipe, each with {found['records']:,} records,"
+    )
+    points = f"{100 * abs(gap):.1f} points"
+    if found["confirmed"]:
+        return f"{attack} confirmed their audits: no band of risk was off by over {points}."
+    return (
+        f"{attack} did not confirm their audits to within {100 * TOLERANCE:.0f} points. In the "
+        f"band {worst['band']!r} they were {points} too {'high' if gap > 0 else 'low'}, "
+        f"and the measurement is uncertain by {100 * worst['error']:.1f}."
+    )
+
+
 def unseen_caveat(what: str) -> str:
     """That `what`, which comes before the last layer, may leak too."""
     return (
         f"Only the last layer is measured, and not {what}. Whatever else was fitted to these "
-        "records leaks as well, so the numbers may be far too low. To measure that, pass records "
-        "that the model never saw to mia.audit, as holdout."
+        "records leaks as well, so the numbers may be far too low. To measure that, let mia.audit "
+        "refit (a network needs train=), or pass records that the model never saw, as holdout."
     )
 
 
 def _notes(info: Mapping[str, Any]) -> list[str]:
     """Those that are not caveats."""
     notes = [note for note in info["notes"] if note not in info["caveats"]]
+    if refits := info.get("refits"):
+        return [
+            f"The numbers come from {refits} refits of the model, on parts of its records.",
+            *notes,
+        ]
     if source := info["gain_source"]:
         return [
             f"By the {source}, membership moves the whole model {info['gain']:.1f} times as far as "
@@ -134,7 +160,9 @@ def _context(
     return {
         "info": info,
         "headline": _headline(table),
+        "verdict": _verdict(info),
         "notes": _notes(info),
+        "explained": "reason" in table,
         "top": rows,
         "labelled": "label" in table and record is not None,
         "show_records": record is not None,
@@ -171,7 +199,7 @@ def fragment(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
 
 def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
     """The caveats, the headline and the top five, for a terminal."""
-    top = table.iloc[ranking(table)[:5]][["attack_accuracy", "reason"]]
+    top = table.iloc[ranking(table)[:5]].filter(["attack_accuracy", "reason"])
 
     def listed(notes: list[str], mark: str) -> str:
         return "\n".join(textwrap.fill(f"{mark} {n}", 78, subsequent_indent="  ") for n in notes)
@@ -180,6 +208,7 @@ def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
         textwrap.fill(f"Audit of {info['model']}.", 78),
         listed(info["caveats"], "!"),
         textwrap.fill(_headline(table), 78),
+        textwrap.fill(_verdict(info), 78),
         top.to_string(float_format="{:.3f}".format),
         listed(_notes(info), "-"),
     ]

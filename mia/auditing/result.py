@@ -89,11 +89,13 @@ class Audit:
     table : pandas.DataFrame
         One row per record, in the data's order: the columns of `mia.score`; ``reason``, which is
         "unusual", "badly fitted", "both" or "neither"; for a classifier ``label`` and
-        ``prediction``; and ``group`` if groups were given.
+        ``prediction``; and ``group`` if groups were given. Refits add ``separation``, and a model
+        with no last layer has neither ``reason`` nor the paper's scores.
     info : dict
-        The ``model``, ``task``, ``ridge``, ``method`` and ``fpr``, and ``notes`` on anything that
-        was assumed or looked wrong. Those that put the numbers in doubt come first, and are also
-        in ``caveats``.
+        The ``model``, ``task`` and ``fpr``; the ``estimator``, "last layer" or "refits", and the
+        number of ``refits``; a last layer's ``ridge`` and ``method``; and ``notes`` on anything
+        that was assumed or looked wrong. Those that put the numbers in doubt come first, and are
+        also in ``caveats``.
     """
 
     def __init__(
@@ -101,9 +103,8 @@ class Audit:
     ) -> None:
         self.table = table
         self.info = {"version": mia.__version__, **info}
-        unseen = info.get("learned_features") and not info.get(
-            "gain_source"
-        )  # all that format 1 kept
+        # Format 1 kept no caveats, but only these two facts.
+        unseen = info.get("learned_features") and not info.get("gain_source")
         self.info.setdefault(
             "caveats", [report.unseen_caveat("the layers before it")] * bool(unseen)
         )

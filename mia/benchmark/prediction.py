@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from mia.attacks.metrics import chance_in_top
+from mia.attacks.metrics import band_weights, chance_in_top
 from mia.exposure.law import SignalLaw
 
-BANDS = {"top 1%": 0.01, "1-5%": 0.05, "5-20%": 0.2, "20-50%": 0.5, "the rest": 1.0}
 RECORD_FPR = 0.1  # a few dozen models cannot set a lower one for each record
 _FLAGGING_FPR = 0.001
 _CALIBRATING_MODELS = 4
@@ -42,12 +40,9 @@ def reliability_table(
     for target, (case, records) in enumerate(zip(cases, members, strict=True)):
         for variant, law in case.items():
             accuracy, power = law.success(RECORD_FPR).values()
-            tops = [0 * accuracy, *(chance_in_top(accuracy, share) for share in BANDS.values())]
             values = (accuracy, success[records], power, *(rates[records] for rates in caught))
-            for band, (above, within) in zip(BANDS, pairwise(tops), strict=True):
-                if (weights := within - above).any():
-                    means = [np.average(each, weights=weights) for each in values]
-                    rows.append((variant, target, law.gain, band, *means))
+            for band, weights in band_weights(accuracy).items():
+                rows.append((variant, target, law.gain, band, *(weights @ each for each in values)))
     measures = ["predicted", "measured", "predicted_tpr", *["measured_tpr"] * len(caught)]
     return pd.DataFrame(rows, columns=["variant", "target", "gain", "band", *measures])
 

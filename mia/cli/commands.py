@@ -14,7 +14,7 @@ def audit(options: Namespace) -> None:
     if not options.file.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(options.file))
     from mia._devices import resolve_device
-    from mia.auditing.files import audit_arrays, audit_table
+    from mia.auditing.files import StandIn, audit_arrays, audit_table
     from mia.auditing.result import check_destination
     from mia.exposure.last_layer import LastLayerEstimator
     from mia.exposure.law import Privacy, check_fpr
@@ -31,7 +31,17 @@ def audit(options: Namespace) -> None:
     device, privacy = resolve_device(options.device), Privacy(options.epsilon, options.delta)
     estimator = LastLayerEstimator(device, options.ridge, options.label_smoothing, options.method)
     reading = ("ignore", "category", "number", "header", "decimal", "encoding")
-    if options.file.suffix.lower() == ".npz":
+    stand_in = StandIn(options.estimator, options.refits, options.verify)
+    is_arrays = options.file.suffix.lower() == ".npz"
+    trains = options.estimator != "linear" or options.verify or options.refits not in ("auto", 0)
+    if trains and (is_arrays or options.model):
+        raise ValueError(
+            "--estimator, --refits and --verify train models on a table. For your own model, "
+            "pass train= to mia.audit or mia.verify, in Python."
+        )
+    if options.estimator != "linear" and options.ridge != "auto":
+        raise ValueError("--ridge is for --estimator linear. Leave it out.")
+    if is_arrays:
         for name in ("target", "id", "by", "model", "text", *reading):
             if getattr(options, name) not in (None, []):
                 raise ValueError(f"--{name} is for tables. An .npz holds ids and groups as arrays.")
@@ -44,7 +54,7 @@ def audit(options: Namespace) -> None:
         choices = {name: getattr(options, name) for name in ("task", *reading)}
         table = read_table(options.file, options.target or "label", id_column=options.id, **choices)
         result = audit_table(
-            table, estimator, fpr, privacy, options.model, options.text, options.by
+            table, estimator, fpr, privacy, options.model, options.text, options.by, stand_in
         )
     for path in options.out:  # first, since whoever reads the output may stop at any line
         result.save(path, show_records=options.show_records and path in pages)
@@ -70,6 +80,11 @@ def benchmark(options: Namespace) -> None:
         from mia_book.speed import measure_speed
 
         print(f"Saved {measure_speed(options.device).save(root)}")
+        return
+    if options.setting == "refits":
+        from mia_book.refit_accuracy import measure_refits
+
+        print(f"Saved {measure_refits(options.store).save(root)}")
         return
     names = ("scale", "pool", "shadows", "targets", "check_shadows", "seed", "device", "ridge")
     choices = {name: getattr(options, name) for name in (*names, "store")}

@@ -20,6 +20,11 @@ def ridge(text: str) -> float | str:
     return text if text == "auto" else float(text)
 
 
+def refits(text: str) -> int | str:
+    """A whole number, or "auto"."""
+    return text if text == "auto" else int(text)
+
+
 def _audit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, help="an .npz of features, outputs and targets, or a table")
@@ -54,13 +59,18 @@ def _audit(parser: argparse.ArgumentParser) -> None:
         help="whether the first line names the columns; if not, they are 1, 2, ...")  # fmt: skip
     add("--decimal", choices=".,", metavar="MARK", help=". or , where the file leaves it open")
     add("--encoding", help="of a text file that is not in UTF-8, UTF-16 or Windows-1252")
-    add("--model", help="a Hugging Face text classifier, in place of fitting a linear model")
+    add("--estimator", choices=("linear", "forest", "boosting"), default="linear",
+        help="the model to fit (linear); trees usually leak far more")  # fmt: skip
+    add("--refits", type=refits, default="auto", metavar="N",
+        help="further fits; by default 8 for trees, and none for a linear model")  # fmt: skip
+    add("--verify", action="store_true", help="check the audit with a real attack on 64 models")
+    add("--model", help="a Hugging Face text classifier, in place of fitting a model")
     add("--text", metavar="COLUMN", help="the texts for --model")
 
 
 def _benchmark(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True).add_argument
-    which("setting", nargs="?", help="a built-in setting, a .toml file, a table, or speed")
+    which("setting", nargs="?", help="a built-in setting, a .toml file, a table, speed or refits")
     which("--all", action="store_true", help="the paper's eight settings")
     add = parser.add_argument
     add("--scale", choices=("cpu", "paper"), default="cpu")

@@ -26,7 +26,7 @@ def unfitted_share(
 ) -> float:
     """The ratio above, under the model's penalty or, if that is unknown, the best fitting one."""
     hessian, known = inverse.hessian, layer.ridge != "auto"
-    if not (weights := inverse.weights).any():
+    if not (weights := inverse.weights).any() and layer.weight is None:
         with warnings.catch_warnings(action="ignore"):  # rough ones will do, and set no ridge
             weights = head_weights(replace(problem, ridge="auto"))
     weights = torch.nn.functional.pad(weights, (0, 0, int(problem.intercept), 0))

@@ -20,8 +20,9 @@ def learned_gain(
     """
     if not (predicted := shift.mean()) > 0:
         return 1.0, 0.0
-    excess = (inside.mean() - held_out.mean()) / predicted - 1
-    error = np.sqrt(inside.var() / len(inside) + held_out.var() / len(held_out)) / predicted
+    inside, outside = (side.reshape(len(side), -1).mean(1) for side in (inside, held_out))
+    excess = (inside.mean() - outside.mean()) / predicted - 1
+    error = np.sqrt(inside.var() / len(inside) + outside.var() / len(outside)) / predicted
     return float(1 + (excess - error**2 / excess if excess > error else 0)), float(error)
 
 

@@ -17,18 +17,22 @@ from typing import IO
 
 import numpy as np
 import torch
+from sklearn.utils.extmath import row_norms
 
 from mia._arrays import read
 from mia.attacks.signals import residual, signal_gradient
 from mia.exposure.fit import fit_notes, unfitted_share
 from mia.exposure.law import Estimate, SignalLaw
+from mia.exposure.reductions import each_label, in_deviance, joined
 from mia.models.labels import Labelled
 from mia.models.model import LastLayer
 from mia.scores.columns import Columns, baselines, column_names, removals
+from mia.scores.dual import DualHessian, WideProblem
 from mia.scores.inverse import Inverse, invert_hessian
 from mia.scores.problem import Chunk, Problem, check_ridge
 from mia.scores.records import check_records
 from mia.scores.removal import Removal
+from mia.scores.weights import unshifted
 
 _SPOOL_BYTES = 2**24
 _LEAST_DIRECTION = 1e-5  # below this, a mixture of standardised residuals is rounding error
@@ -136,16 +140,37 @@ class LastLayerEstimator:
         )
 
     def __call__(self, members: Labelled) -> Estimate:
-        problem, layer = self.problem(members), _layer_of(members)
-        inverse = invert_hessian(problem)
+        if members.task == "multilabel":
+            return joined([self(one) for one in each_label(members)])
+        layer = _layer_of(members)
+        problem, inverse = (self._dual if layer.dual else self._primal)(members)
         estimate = last_layer_law(problem, column_names(members.loss_task), inverse)
         unfitted = unfitted_share(problem, inverse, layer, estimate.columns["influence"])
         notes = fit_notes(unfitted, layer)
         if inverse.method == "kronecker":
             notes.append("The scores use a Kronecker-factored approximation of the head's Hessian.")
+        if members.linearised:
+            estimate = in_deviance(estimate, members.linearised)
         source = "inferred" if problem.ridge == "auto" else "the model's"
         facts = {"ridge_source": source if self.ridge == "auto" else "given", "unfitted": unfitted}
         return replace(estimate, facts=estimate.facts | facts, notes=notes)
+
+    def _primal(self, members: Labelled) -> tuple[Problem, Inverse]:
+        return (problem := self.problem(members)), invert_hessian(problem)
+
+    def _dual(self, members: Labelled) -> tuple[Problem, Inverse]:
+        """The same, where features outnumber records."""
+        layer = _layer_of(members)
+        rows, ridge = layer.features, layer.ridge if self.ridge == "auto" else self.ridge
+        if not ridge:
+            raise ValueError("With more features than records, ridge must be above 0.")
+        lengths = replace(layer, features=row_norms(rows)[:, None])
+        members = replace(members, reading=replace(members.reading, layer=lengths))
+        narrow = replace(self, device=torch.device("cpu")).problem(members)
+        problem = WideProblem(**vars(narrow), wide=rows)
+        weights = unshifted(torch.tensor(layer.weight, dtype=torch.float64).T, problem)
+        hessian = DualHessian(problem, float(ridge) * (1 + problem.one_logit))
+        return problem, Inverse(hessian, float(ridge), "exact", weights, None)
 
 
 def _layer_of(members: Labelled) -> LastLayer:

@@ -33,13 +33,14 @@ class Privacy:
         if self.delta is not None and not valid:
             raise ValueError(f"delta must be from 0 to below 1, with epsilon, got {self.delta!r}.")
 
-    def bounds(self, fpr: float) -> dict[str, float]:
-        """The most that either rate can be: TPR ≤ e^ε FPR + δ, and so for their complements."""
+    def capped(self, rates: dict[str, np.ndarray], fpr: float) -> dict[str, np.ndarray]:
+        """The rates, within what TPR ≤ e^ε FPR + δ allows, and so for their complements."""
         if self.epsilon is None:
-            return {}
+            return rates
         odds, delta = np.exp(min(self.epsilon, 700)), self.delta or 0.0
         power = min(odds * fpr + delta, 1 - (1 - delta - fpr) / odds, 1)
-        return {"attack_accuracy": (odds + delta) / (1 + odds), "true_positive_rate": power}
+        most = {"attack_accuracy": (odds + delta) / (1 + odds), "true_positive_rate": power}
+        return {name: np.minimum(values, most[name]) for name, values in rates.items()}
 
 
 def check_fpr(fpr: Any) -> None:
@@ -80,26 +81,43 @@ def true_positive_rate(distance: np.ndarray, ratio: np.ndarray, fpr: float) -> n
     return np.asarray(np.clip(power, fpr, 1))
 
 
+def _as_one(distance: np.ndarray, ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One signal in the place of each row of independent ones, with their Bhattacharyya distance.
+
+    That is d² / 4(1 + r²) + ½ log((1 + r²) / 2r), and each of its terms adds up over signals.
+    """
+    means = (distance**2 / (1 + ratio**2)).sum(1)
+    spreads = np.exp(np.minimum(np.log((1 + ratio**2) / (2 * ratio)).sum(1), -np.log(_LEAST_RATIO)))
+    joint = 1 / (spreads + np.sqrt(np.maximum(spreads**2 - 1, 0)))
+    return np.sqrt(means * (1 + joint**2)), joint
+
+
 @dataclass(frozen=True)
 class SignalLaw:
-    """Two Gaussians for each record: its signal when it is trained on, and when it is not."""
+    """Two Gaussians for each record: its signal when it is trained on, and when it is not.
+
+    A record with several signals has a column for each, and they are taken as independent.
+    """
 
     shift: np.ndarray  # between their means
     spread_in: np.ndarray
     spread_out: np.ndarray
     gain: float = 1.0  # the mean shift that was measured, over the mean of `shift`
     units: np.ndarray | None = None  # what several regression outputs are multiplied by first
+    from_one_model: bool = True
+    ties: np.ndarray | None = None  # the chance that the two give the very same signal
 
-    def _separation(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    def separation(self, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """The two laws' distance and the ratio of their spreads, in the non-member's unit."""
         shift = self.shift[rows]
         outside = np.maximum(self.spread_out[rows], shift / _LARGEST_DISTANCE)
         known = outside > 0
         outside = np.where(known, outside, 1)
         ratio = np.where(known, np.clip(self.spread_in[rows] / outside, _LEAST_RATIO, 1), 1)
-        # At high leverage the shift carries this model's own noise, which the top records owe part
+        # At high leverage one model's shift carries its own noise, which the top records owe part
         # of their rank to. The factor takes that part out, and is 1 at low leverage.
-        return shift / outside * (2 * ratio / (1 + ratio)), ratio
+        distance = shift / outside * (2 * ratio / (1 + ratio) if self.from_one_model else 1)
+        return (distance, ratio) if shift.ndim == 1 else _as_one(distance, ratio)
 
     def success(self, fpr: float, names: Iterable[str] = EXPOSURE) -> dict[str, np.ndarray]:
         """``attack_accuracy``, and ``true_positive_rate`` at `fpr`, or one of the two."""
@@ -107,17 +125,30 @@ class SignalLaw:
             "attack_accuracy": accuracy,
             "true_positive_rate": partial(true_positive_rate, fpr=fpr),
         }
-        columns = {name: np.empty_like(self.shift) for name in names}
+        columns = {name: np.empty(len(self.shift)) for name in names}
         parts = list(slices(len(self.shift), 2**14))
         # A shift `gain` times as large comes with 2 × gain − 1 times the variance.
         extra = self.gain / np.sqrt(2 * self.gain - 1) - 1
-        mean = sum(self._separation(rows)[0].sum() for rows in parts) / len(self.shift)
+        mean = sum(self.separation(rows)[0].sum() for rows in parts) / len(self.shift)
         for rows in parts:
-            distance, ratio = self._separation(rows)
+            distance, ratio = self.separation(rows)
             distance += extra * ((1 - _SHARED) * distance + _SHARED * mean)
             for name, column in columns.items():
                 column[rows] = formulas[name](distance, ratio)
-        return columns
+        if self.ties is None:
+            return columns
+        # A count of neighbours or of trees has ties, unlike a Gaussian, and a tie tells nothing.
+        most = {"attack_accuracy": 1 - self.ties / 2, "true_positive_rate": 1 + fpr - self.ties}
+        return {name: np.minimum(column, most[name]) for name, column in columns.items()}
+
+
+def stronger(first: SignalLaw, second: SignalLaw) -> SignalLaw:
+    """For each record, the law that gives the more accurate attack. Neither may have a gain."""
+    laws, name = (first, second), "attack_accuracy"
+    is_first = np.greater(*(law.success(0.5, [name])[name] for law in laws))
+    distance, ratio = np.where(is_first, first.separation(), second.separation())
+    ties = np.where(is_first, *(0 if law.ties is None else law.ties for law in laws))
+    return SignalLaw(distance, ratio, np.ones_like(ratio), from_one_model=False, ties=ties)
 
 
 @dataclass(frozen=True)

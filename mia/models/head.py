@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 _CALLS_KEPT = 16  # the head is among the last linear layers to run
+_OR_SIGNAL = "With signal= and train=, any model can be audited."
 TIME_FIRST = (
     "If it takes time first, as an LSTM does by default, keep records first in data and pass "
     "preprocess=lambda batch: batch.transpose(0, 1)."
@@ -40,7 +41,9 @@ def candidates(model: nn.Module, head: str | nn.Module | None) -> dict[str, nn.L
     """The linear layers that may be the head, by name."""
     linear = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
     if not linear:
-        raise ValueError("The model has no torch.nn.Linear layer, so it has no head to score.")
+        raise ValueError(
+            "The model has no torch.nn.Linear layer, so it has no head to score. " + _OR_SIGNAL
+        )
     if head is None:
         return linear
     named = {name: layer for name, layer in linear.items() if head is layer or head == name}
@@ -120,11 +123,12 @@ def confirm(calls: deque[HeadCall], result: Any, records: int) -> HeadCall:
         raise ValueError(
             f"The layer {calls[-1].name!r} gives one output per token or position, of shape "
             f"{tuple(calls[-1].outputs.shape)}. Only a model with one prediction per record can be "
-            "audited, such as a sequence classifier."
+            f"read, such as a sequence classifier. {_OR_SIGNAL}"
         )
     raise ValueError(
         f"The model's output is not that of its linear layer {calls[-1].name!r}, nor its softmax "
-        "or sigmoid. Audit the part of the model that ends in the linear layer its loss was on."
+        "or sigmoid. Audit the part of the model that ends in the linear layer its loss was on. "
+        + _OR_SIGNAL
     )
 
 

@@ -9,10 +9,11 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from mia._arrays import as_array, check_finite, slices
-from mia.attacks.signals import signal
+from mia.attacks.signals import residual, signal
 from mia.models.model import Caveat, Reading
+from mia.models.tweedie import Linearised, linearised
 from mia.scores.records import check_targets, check_weights
-from mia.scores.task import choose_task
+from mia.scores.task import choose_task, has_several_labels
 
 _MOST_CLASSES_MATCHED = 1000
 
@@ -29,6 +30,7 @@ class Labelled:
     labels: np.ndarray | None = None  # a classifier's class numbers
     classes: list[Any] | None = None  # and their names
     class_weight: np.ndarray | None = None
+    linearised: Linearised | None = None  # of a Tweedie regression, whose response is `targets`
 
     @property
     def loss_task(self) -> str:
@@ -37,18 +39,30 @@ class Labelled:
 
     def weights(self, smoothing: float = 0.0) -> np.ndarray | None:
         """Each record's weight. The part of a label that is smoothed has the mean class's."""
+        if self.linearised:
+            own = 1 if self.sample_weight is None else self.sample_weight
+            return np.asarray(own * self.linearised.curvature)
         if (by_class := self.class_weight) is None:
             return self.sample_weight
         own = (1 - smoothing) * by_class[self.labels] + smoothing * by_class.mean()
         return np.asarray(own if self.sample_weight is None else own * self.sample_weight)
 
     def signals(self, units: np.ndarray | None = None) -> np.ndarray:
-        """What the attack watches of each record. `units` rescales a regression's outputs."""
+        """What training on a record raises. `units` rescales a regression's outputs."""
         outputs, targets = self.reading.outputs, self.targets
+        if self.task == "multilabel":
+            return np.asarray((2.0 * targets - 1) * outputs)
         if units is not None:
             outputs, targets = outputs @ units, targets @ units
         parts = slices(len(targets), 4096)
         return np.concatenate([signal(outputs[p], targets[p], self.loss_task) for p in parts])
+
+    def watched(self) -> np.ndarray:
+        """Records × signals: all that LiRA watches. A residual keeps its sign."""
+        if self.task == "regression":
+            return residual(self.reading.outputs, self.targets)
+        signals = self.reading.outputs if self.task == "signal" else self.signals()
+        return signals.reshape(len(signals), -1)
 
 
 def predicted_classes(outputs: np.ndarray) -> np.ndarray:
@@ -65,25 +79,36 @@ def label(
     sample_weight: Any = None,
 ) -> Labelled:
     """Check a reading's targets. What the caller says goes before what the model does."""
+    check_finite("signal" if reading.task == "signal" else "outputs", reading.outputs)
+    if reading.task == "signal":
+        return Labelled(reading, "signal", np.zeros(len(reading.outputs)), None, reading.notes)
     if reading.targets is None:
         raise ValueError("data holds no targets. Pass targets=, as an array or a column's name.")
     outputs, targets, notes = reading.outputs, as_array(reading.targets), list(reading.notes)
-    check_finite("outputs", outputs)
     classes = reading.classes if classes is None else as_array(classes).tolist()
     class_weight = reading.class_weight if class_weight is None else class_weight
     task = reading.task if task == "auto" else task
-    categories = getattr(getattr(reading.targets, "dtype", None), "categories", None)
-    if task == "auto" and (classes is not None or categories is not None):
-        task = "classification"
-    task = choose_task(task, targets, outputs.shape[1])
     weights = check_weights(
         reading.sample_weight if sample_weight is None else sample_weight, len(outputs)
     )
     weights = None if weights is None else as_array(weights).astype(float)
+    if task in ("auto", "classification") and has_several_labels(targets):
+        notes.append("Each label was taken to have its own sigmoid and binary cross-entropy.")
+        task = "multilabel"
+    if "multilabel" in (task, reading.task) and task != "regression":
+        _check_several_labels(outputs, targets, class_weight)
+        return Labelled(reading, "multilabel", targets.astype(float), weights, notes)
+    categories = getattr(getattr(reading.targets, "dtype", None), "categories", None)
+    if task == "auto" and (classes is not None or categories is not None):
+        task = "classification"
+    task = choose_task(task, targets, outputs.shape[1])
     if task == "regression":
         if class_weight is not None:
             raise ValueError("class_weight is for classifiers. Use sample_weight for regression.")
         targets = np.asarray(check_targets(outputs, targets, task))
+        if reading.power:
+            fit = linearised(outputs, targets, reading.power)
+            return Labelled(reading, task, fit.response, weights, notes, linearised=fit)
         return Labelled(reading, task, targets, weights, notes)
     count, predicted = max(2, outputs.shape[1]), predicted_classes(outputs)
     if classes is None and categories is not None and len(categories) == count:
@@ -99,6 +124,16 @@ def label(
     if reading.signed_labels:
         targets = (2.0 * (labels[:, None] == np.arange(count)) - 1)[:, -outputs.shape[1] :]
     return Labelled(reading, task, targets, weights, notes, labels, classes, class_weight)
+
+
+def _check_several_labels(outputs: np.ndarray, targets: np.ndarray, class_weight: Any) -> None:
+    if targets.shape != outputs.shape or not np.isin(targets, (0, 1)).all():
+        raise ValueError(
+            f"The model has {outputs.shape[1]} separate labels, and targets has shape "
+            f"{targets.shape}. Pass a column of 0s and 1s for each label."
+        )
+    if class_weight is not None:
+        raise ValueError("class_weight is for one label. With several, pass train= to refit.")
 
 
 def _order_of(

@@ -22,7 +22,6 @@ from mia.models.rows import Rows
 from mia.scores.records import check_size
 
 _RECORDS_READ_TWICE = 64
-_EACH_LABEL = "Score each label in turn, with mia.score on its column of the logits."
 
 
 def _is_from_opacus(module: nn.Module) -> bool:
@@ -177,8 +176,6 @@ def _describe(
     model: nn.Module, call: HeadCall, features: np.ndarray, outputs: np.ndarray
 ) -> Reading:
     head = call.layer
-    if "sigmoid" in call.ending and head.out_features > 1:
-        raise ValueError(f"The model ends in {head.out_features} separate sigmoids. {_EACH_LABEL}")
     weight = head.weight.detach().double().cpu().numpy()
     layer = LastLayer(features, weight, head.bias is not None)
     # Frozen, merged and tied weights may have been trained too, so only their absence tells.
@@ -196,8 +193,10 @@ def _describe(
     config: Any = getattr(model, "config", None)
     names = getattr(config, "id2label", None) or {}
     problem = getattr(config, "problem_type", None)
-    if problem == "multi_label_classification" and head.out_features > 1:
-        raise ValueError(f"The model has {head.out_features} labels per record. {_EACH_LABEL}")
+    separate = "sigmoid" in call.ending or problem == "multi_label_classification"
+    if separate and head.out_features > 1:
+        reading.task = "multilabel"
+        return reading
     if not (problem or call.ending) and hasattr(config, "problem_type") and head.out_features == 1:
         problem = "regression"  # as its own loss takes it
     if problem:

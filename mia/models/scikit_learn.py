@@ -5,22 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse, special
 from sklearn import linear_model as linear
-from sklearn.exceptions import NotFittedError
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils import compute_class_weight
-from sklearn.utils.validation import check_is_fitted
 
-from mia._arrays import slices
+from mia._arrays import as_array, slices
 from mia._progress import progress
-from mia.models.data import Data, is_hugging_face_dataset
-from mia.models.model import LastLayer, Reading
+from mia.models.data import Data
+from mia.models.estimators import estimator_inputs, parts
+from mia.models.model import LastLayer, NoLastLayer, Reading
 from mia.models.rows import Rows
 from mia.models.steps import learned_steps
+from mia.scores.dual import MOST_RECORDS
 from mia.scores.records import check_size
+from mia.scores.task import has_several_labels
 
 _RECORDS_PER_BATCH = 4096
 _ACTIVATIONS: dict[str, Any] = {
@@ -32,29 +33,50 @@ _ACTIVATIONS: dict[str, Any] = {
 _RIDGES = (linear.Ridge, linear.RidgeCV, linear.RidgeClassifier, linear.RidgeClassifierCV)
 _SPARSE_REGRESSORS = (linear.ElasticNet, linear.ElasticNetCV, linear.LassoCV)  # and Lasso
 _MLPS = (MLPClassifier, MLPRegressor)
-
-
-def _parts(model: Any) -> tuple[list[Any], Any]:
-    """The transformers, and the final estimator."""
-    model = getattr(model, "best_estimator_", model)
-    if not isinstance(model, Pipeline):
-        return [], model
-    inner, final = _parts(model[-1])
-    return [
-        step for _, step in model.steps[:-1] if step not in (None, "passthrough")
-    ] + inner, final
+_TWEEDIES = (linear.PoissonRegressor, linear.GammaRegressor, linear.TweedieRegressor)
 
 
 def _one_value(name: str, values: Any) -> float:
     if len(distinct := np.unique(values)) > 1:
-        raise ValueError(f"The estimator has one {name} per output. Audit one output at a time.")
+        raise NoLastLayer(f"The estimator has one {name} per output. Audit one at a time.")
     return float(distinct[0])
+
+
+def _power(final: Any) -> float | None:
+    """The power of a Tweedie regression whose loss is convex: 0, or 1 to 2 with a log link."""
+    if not isinstance(final, _TWEEDIES):
+        return None
+    power = getattr(final, "power", 1 + isinstance(final, linear.GammaRegressor))
+    link = getattr(final, "link", "auto")
+    return (
+        power if (link != "log" if power == 0 else 1 <= power <= 2 and link != "identity") else None
+    )
+
+
+def _per_label(final: Any) -> list[Any]:
+    """The plain logistic regressions of an estimator that fits one for each of several labels."""
+    several = isinstance(final, MultiOutputClassifier) or (
+        isinstance(final, OneVsRestClassifier) and final.multilabel_
+    )
+    plain = several and all(
+        isinstance(each, linear.LogisticRegression)
+        and each.classes_.tolist() == [0, 1]
+        and each.class_weight is None
+        and each.solver != "liblinear"
+        and not _penalty(each, np.ones(1))[1]
+        for each in final.estimators_
+    )
+    return list(final.estimators_) if plain else []
 
 
 def _penalty(final: Any, weights: np.ndarray) -> tuple[float, bool]:
     """λ on the summed loss, and whether an L1 term selects features."""
     if isinstance(final, linear.LinearRegression):
         return 0.0, bool(final.positive)
+    if _power(final) is not None:
+        return weights.sum() * final.alpha, False
+    if labels := _per_label(final):
+        return _one_value("C", [_penalty(each, weights)[0] for each in labels]), False
     if isinstance(final, _RIDGES):
         alpha = final.alpha_ if hasattr(final, "alpha_") else final.alpha
         return _one_value("alpha", alpha), getattr(final, "positive", False)
@@ -79,16 +101,17 @@ def _penalty(final: Any, weights: np.ndarray) -> tuple[float, bool]:
         ratio = {"l2": 0.0, "l1": 1.0}.get(final.penalty, final.l1_ratio)
         strength = len(weights) * final.alpha  # once in each step, whatever the record's weight
         return (0.0, False) if final.penalty is None else (strength * (1 - ratio), ratio > 0)
-    raise TypeError(
-        f"A {type(final).__name__} does not end in a linear layer trained with squared loss or "
-        "cross-entropy, which the scores need. Linear, ridge, lasso, logistic and MLP estimators "
-        "do, alone or at the end of a Pipeline."
+    raise NoLastLayer(
+        f"A {type(final).__name__} does not end in a linear layer with a loss that the scores know."
     )
 
 
 def _head(final: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(final, _MLPS):
         return final.coefs_[-1].T, final.intercepts_[-1]
+    if labels := _per_label(final):
+        weights, biases = zip(*map(_head, labels), strict=True)
+        return np.concatenate(weights), np.concatenate(biases)
     weight = final.coef_.toarray() if sparse.issparse(final.coef_) else final.coef_
     return np.atleast_2d(weight), np.atleast_1d(final.intercept_)
 
@@ -96,9 +119,8 @@ def _head(final: Any) -> tuple[np.ndarray, np.ndarray]:
 def _transformed(steps: list[Any], rows: Any) -> Any:
     for step in steps:
         if not hasattr(step, "transform"):
-            raise TypeError(
-                f"The {type(step).__name__} changed the records that the model was fitted on. "
-                "Audit the steps after it, on the records that it gave them."
+            raise NoLastLayer(
+                f"The {type(step).__name__} changed the records that the last layer was fitted on."
             )
         rows = step.transform(rows)
     return rows
@@ -106,19 +128,24 @@ def _transformed(steps: list[Any], rows: Any) -> Any:
 
 def _check_outputs(final: Any, rows: Any, outputs: np.ndarray) -> None:
     """Refuse an estimator whose predictions are not those that its weights and our loss imply."""
-    if hasattr(final, "predict_proba"):
+    if _per_label(final):
+        return
+    if _power(final):
+        own = np.log(final.predict(rows))[:, None]
+    elif hasattr(final, "predict_proba"):
         own = final.predict_proba(rows)
         outputs = special.softmax(np.pad(outputs, ((0, 0), (int(outputs.shape[1] == 1), 0))), 1)
     else:
         own = getattr(final, "decision_function", final.predict)(rows).reshape(outputs.shape)
     if np.abs(own - outputs).max() > 1e-3 * np.abs(outputs).max():
-        raise ValueError(
-            f"The {type(final).__name__} does not predict by one linear layer and its softmax. If "
-            "it fits each class against the rest, or several labels, audit one of those at a time."
+        raise NoLastLayer(
+            f"The {type(final).__name__} does not predict by one linear layer and its softmax."
         )
 
 
-def _features(final: Any, rows: Any) -> np.ndarray:
+def _features(final: Any, rows: Any, wide: bool) -> Any:
+    if wide and sparse.issparse(rows):
+        return sparse.csr_array(rows, dtype=float)
     units = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, dtype=float)
     if isinstance(final, _MLPS):
         for weight, bias in zip(final.coefs_[:-1], final.intercepts_[:-1], strict=True):
@@ -128,48 +155,40 @@ def _features(final: Any, rows: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ScikitModel:
-    """A linear, logistic or MLP estimator, alone or at the end of a Pipeline."""
+    """A generalised linear or MLP estimator, alone or at the end of a Pipeline."""
 
     estimator: Any
 
     def read(self, data: Data) -> Reading:
         """The outputs and the last layer on every record."""
-        if is_hugging_face_dataset(data.inputs):
-            data = replace(data, inputs=data.inputs.to_pandas())
-        data, (steps, final) = data.with_targets_apart(), _parts(self.estimator)
-        try:
-            check_is_fitted(final)
-        except NotFittedError as error:
-            message = f"The {type(final).__name__} is not fitted. Call its fit first."
-            raise ValueError(message) from error
-        names = getattr(self.estimator, "feature_names_in_", None)
-        inputs = shown = data.model_inputs() if names is None else data.inputs
-        if isinstance(inputs, pd.DataFrame) and names is not None:
-            if absent := [name for name in names if name not in inputs]:
-                raise ValueError(f"data lacks the columns {absent}, which the model was fitted on.")
-            inputs = inputs[list(names)]
-        inputs = inputs.tocsr() if sparse.issparse(inputs) else inputs
-        reading = _run(steps, final, inputs, data.trained_weights)
-        record = getattr(shown, "iloc", shown).__getitem__
+        data, inputs, record = estimator_inputs(self.estimator, data)
+        reading = _run(*parts(self.estimator), inputs, data.trained_weights)
+        if reading.signed_labels and has_several_labels(as_array(data.targets)):
+            raise NoLastLayer("A ridge classifier of several labels is not read by its last layer.")
         return replace(reading, targets=data.targets, ids=data.index, record=record)
 
 
 def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) -> Reading:
     count = data.shape[0] if hasattr(data, "shape") else len(data)
-    if not count:
-        raise ValueError("data is empty. Pass the records that the model was trained on.")
     weights = np.ones(count) if weights is None else weights
     ridge, selects = _penalty(final, weights)
     weight, bias = _head(final)
     # A record's removal leaves an L1 penalty's zeros at zero, to first order.
     kept = (weight != 0).any(0) if selects else np.ones(weight.shape[1], bool)
-    check_size(count, int(kept.sum()), len(weight))
+    labels = _per_label(final)
+    scalar = len(weight) == 1 or labels or not hasattr(final, "predict_proba")
+    wide = bool(scalar and ridge > 0 and len(weights) < kept.sum() and len(weights) <= MOST_RECORDS)
+    wide &= not isinstance(final, _MLPS)
+    try:
+        check_size(count, 1 if wide else int(kept.sum()), len(weight))
+    except ValueError as error:
+        raise NoLastLayer(str(error)) from error
     description = f"{type(final).__name__} ({kept.sum()} features, {len(weight)} outputs)"
     learned = [f"the {name} step" for name in learned_steps(steps, len(weights))]
     learned += ["the hidden layers"] * isinstance(final, _MLPS)
     if not (weight != 0).all() and selects:
         learned.append(f"the choice of {kept.sum()} of the {len(kept)} features")
-    weight, intercept = weight[:, kept], getattr(final, "fit_intercept", True)
+    weight, intercept = weight[:, kept], getattr([*labels, final][0], "fit_intercept", True)
     constant = None  # one more feature
     if intercept and getattr(final, "solver", "") == "liblinear":  # its intercept is penalised
         constant, intercept = final.intercept_scaling, False
@@ -178,26 +197,33 @@ def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) ->
         constant, weight = 0.0, np.zeros((len(weight), 1))
 
     features, outputs = Rows(), Rows()
+    sparse_parts: list[Any] = []
     with progress("Running the model", count, "record") as bar:
         for rows in slices(count, _RECORDS_PER_BATCH):
             inputs = _transformed(steps, getattr(data, "iloc", data)[rows])
-            units = _features(final, inputs)[:, kept]
+            units = _features(final, inputs, wide)[:, kept]
+            is_sparse = sparse.issparse(units)
             if constant is not None:
-                units = np.c_[units, np.full(len(units), constant)]
-            features.add(units)
+                stack = sparse.hstack if is_sparse else np.hstack
+                units = stack([units, np.full((units.shape[0], 1), constant)])
+            (sparse_parts.append if is_sparse else features.add)(units)
             outputs.add(logits := units @ weight.T + bias)
             if not rows.start:
                 _check_outputs(final, inputs, logits)
-            bar.update(len(units))
-    layer = LastLayer(features.array(), weight, intercept, ridge, selects, " and ".join(learned))
-    layer.solved = not isinstance(final, _MLPS)
+            bar.update(len(logits))
+    inputs = sparse.vstack(sparse_parts, "csr") if sparse_parts else features.array()
+    layer = LastLayer(inputs, weight, intercept, ridge, selects, " and ".join(learned))
+    layer.dual, layer.solved = wide, not isinstance(final, _MLPS)
     reading = Reading(description, outputs.array(), None, layer, "regression")
     reading.private = any(type(s).__module__.startswith("diffprivlib") for s in (*steps, final))
     if getattr(final, "early_stopping", False):
         reading.notes.append(
             "Early stopping held some records out, and they are scored as members."
         )
-    if hasattr(final, "classes_"):
+    reading.power = _power(final) or 0.0
+    if labels:
+        reading.task = "multilabel"
+    elif hasattr(final, "classes_"):
         reading.classes, reading.task = final.classes_.tolist(), "classification"
         reading.class_weight = getattr(final, "class_weight", None)
         # Only logistic regression counts a class by its records' weights, and only since 1.7.

@@ -28,6 +28,12 @@ def not_probabilities(part: torch.Tensor) -> torch.Tensor:
     return outside if part.shape[1] == 1 else outside | ((part.sum(1) - 1).abs() > 0.02)
 
 
+def has_several_labels(targets: np.ndarray) -> bool:
+    """Whether these are columns of 0s and 1s, and not one-hot."""
+    binary = targets.ndim == 2 and targets.dtype.kind in "biuf" and np.isin(targets, (0, 1)).all()
+    return bool(binary and (targets.sum(1) != 1).any())
+
+
 def choose_task(task: str, targets: Any, outputs: int | None) -> str:
     """Settle "auto" from the targets, and from the model's number of outputs if there is one."""
     if task not in TASKS:
@@ -55,7 +61,7 @@ def _are_one_hot(targets: Array) -> bool:
         raise ValueError(f"Cannot tell the task: targets may be soft labels. {_REMEDY}")
     if first_row(targets, _not_binary) is None:
         raise ValueError(
-            "targets has several labels per record. Score each output's column in turn, or "
+            "targets has several labels per record. Use mia.audit, which joins them, or "
             'pass task="regression" if the model was trained with squared loss.'
         )
     return False

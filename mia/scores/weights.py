@@ -12,7 +12,7 @@ _NULL_EIGENVALUE = 1e-11  # of the features' correlation matrix, relative to the
 _NOT_LINEAR = 1e-4  # float32 outputs fit a hundred times better than this, float16 ones worse
 
 
-def _unshifted(matrix: torch.Tensor, problem: Problem) -> torch.Tensor:
+def unshifted(matrix: torch.Tensor, problem: Problem) -> torch.Tensor:
     """Columns of logits or weights, less the shift that a softmax ignores."""
     if problem.one_logit and matrix.shape[1] == 1:
         return torch.cat([-matrix, matrix], 1) / 2
@@ -41,7 +41,7 @@ def _given(problem: Problem) -> torch.Tensor:
             f"head_weight has shape {tuple(weights.shape)}. Pass outputs × features, {expected}, "
             "without the bias: a torch layer's .weight or scikit-learn's .coef_."
         )
-    return _unshifted(weights.T, problem)
+    return unshifted(weights.T, problem)
 
 
 def _recovered(problem: Problem) -> torch.Tensor:
@@ -53,7 +53,7 @@ def _recovered(problem: Problem) -> torch.Tensor:
         rounded = rounded and any(
             raw.to(half).eq(raw).all() for half in (torch.half, torch.bfloat16)
         )
-        outputs = _unshifted(raw, problem)
+        outputs = unshifted(raw, problem)
         level = outputs.mean(0) * problem.intercept if level is None else level
         gram.add(chunk.design, torch.ones_like(chunk.weight))
         cross = cross + chunk.design.T @ (outputs - level)

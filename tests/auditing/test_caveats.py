@@ -53,7 +53,7 @@ class OwnSelector(TransformerMixin, BaseEstimator):
     ],
 )
 def test_a_step_that_learned_leads_the_result(step, name, tmp_path):
-    audit = mia.audit(make_pipeline(step, linear.Ridge()).fit(X, Y), X, Y)
+    audit = mia.audit(make_pipeline(step, linear.Ridge()).fit(X, Y), X, Y, refits=0)
     assert audit.info["learned_features"] == bool(name) == bool(audit.info["caveats"])
     audit.save(tmp_path / "report.html")
     for text in (repr(audit), audit._repr_html_(), (tmp_path / "report.html").read_text()):
@@ -62,7 +62,8 @@ def test_a_step_that_learned_leads_the_result(step, name, tmp_path):
 
 def test_held_out_records_do_not_lift_a_learned_steps_caveat():
     model = make_pipeline(SelectKBest(f_regression, k=3), linear.Ridge()).fit(X[::2], Y[::2])
-    assert says(mia.audit(model, X[::2], Y[::2], holdout=(X[1::2], Y[1::2])), "only on average")
+    audit = mia.audit(model, X[::2], Y[::2], holdout=(X[1::2], Y[1::2]), refits=0)
+    assert says(audit, "only on average")
 
 
 @pytest.mark.parametrize("argument", ["targets", "ids", "groups", "sample_weight"])
@@ -134,10 +135,10 @@ def test_lassos_with_no_weights_or_several_outputs():
     np.testing.assert_allclose(table["leverage"], 1 / len(X))
     both = np.c_[Y, 500 * X["bmi"]]
     for model in (linear.Lasso(0.5), linear.MultiTaskLasso(0.5)):
-        assert says(mia.audit(model.fit(X, both), X, both), "of the 10 features")
+        assert says(mia.audit(model.fit(X, both), X, both, refits=0), "of the 10 features")
 
 
-def test_what_is_not_one_layer_under_one_loss_is_refused():
+def test_what_is_not_one_layer_under_one_loss_needs_refits():
     class AgainstTheRest(linear.LogisticRegression):
         def predict_proba(self, inputs):
             chances = 1 / (1 + np.exp(-self.decision_function(inputs)))
@@ -145,12 +146,13 @@ def test_what_is_not_one_layer_under_one_loss_is_refused():
 
     classes, both = np.digitize(VALUES, [-1, 1]), np.c_[VALUES, RNG.normal(size=120)]
     for model, targets, cause in (
-        (AgainstTheRest(), classes, "against the rest"),
+        (AgainstTheRest(), classes, "does not predict by one linear"),
         (OneVsRestClassifier(linear.LogisticRegression()), classes, "does not end in a linear"),
         (linear.RidgeCV([0.1, 1e3], alpha_per_target=True), both, "one alpha per output"),
     ):
         with pytest.raises((ValueError, TypeError), match=cause):
-            mia.audit(model.fit(SMALL, targets), SMALL, targets)
+            mia.audit(model.fit(SMALL, targets), SMALL, targets, refits=0)
+        assert mia.audit(model, SMALL, targets).info["estimator"] == "refits"
 
 
 def test_no_mixture_of_outputs_changes_the_risk_and_each_output_counts():
@@ -249,7 +251,7 @@ def outcome(seed):
 
     whole = fit(np.arange(150))
     try:
-        audit = mia.audit(whole, inputs, targets, sample_weight=weights if told else None)
+        audit = mia.audit(whole, inputs, targets, sample_weight=weights if told else None, refits=0)
     except TypeError:
         return "refused"
     if audit.info["caveats"]:

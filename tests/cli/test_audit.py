@@ -160,3 +160,15 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "audit" in done.stdout and "mia.cli" in done.stderr
     assert not any(name in done.stderr for name in ("numpy", "torch", "pandas"))
+
+
+def test_a_stand_in_of_trees_leaks_more_and_the_linear_one_says_so(audited):
+    linear = audited("a.csv", CLEAN.encode(), "--target", "dose")
+    assert "Trees usually leak far more" in linear.info["caveats"][0]
+    forest = audited("a.csv", CLEAN.encode(), "--target", "dose", "--estimator", "forest")
+    assert forest.info["refits"] == 8 and forest.table.index.equals(linear.table.index)
+    assert forest.table["attack_accuracy"].mean() > linear.table["attack_accuracy"].mean() + 0.1
+    larger = pd.DataFrame(RNG.normal(size=(200, 3)), columns=list("abc")).to_csv(index=False)
+    boosting = audited("b.csv", larger.encode(), "--target", "c", "--estimator", "boosting")
+    assert "gradient-boosted" in boosting.info["model"]
+    assert "measured" in audited("a.csv", CLEAN.encode(), "--target", "dose", "--verify").table

@@ -97,8 +97,8 @@ def test_a_loader_that_sorts_its_batches_is_refused():
 
 
 def test_problem_type_decides_the_loss():
-    with pytest.raises(ValueError, match="3 labels per record"):
-        mia.audit(bert(problem_type="multi_label_classification"), TOKENS, torch.eye(3)[Y])
+    several = bert(problem_type="multi_label_classification")
+    assert mia.audit(several, TOKENS, torch.eye(3)[Y]).info["task"] == "multilabel"
     binary = (Y > 0).float()
     assert mia.audit(bert(num_labels=1), TOKENS, binary).info["task"] == "regression"
     one_label = bert(num_labels=1, problem_type="multi_label_classification")

@@ -1,0 +1,45 @@
+"""Which records each further model trains on. Every model gets every class."""
+
+import numpy as np
+
+from mia.models.labels import Labelled
+
+
+def strata(members: Labelled) -> np.ndarray:
+    """A number for each record's class. Of several labels, that is the rarest value that it has."""
+    if members.task == "multilabel":
+        values = np.c_[members.targets, 1 - members.targets] > 0
+        counts = values.sum(0)
+        rarest = np.where(values, counts, np.inf).argmin(1)
+        return np.asarray(np.where(alone(rarest) & (counts[rarest] > 1), counts.argmax(), rarest))
+    return np.zeros(len(members.targets), int) if members.labels is None else members.labels
+
+
+def _shuffled_classes(labels: np.ndarray, generator: np.random.Generator) -> list[np.ndarray]:
+    order = np.lexsort((generator.random(len(labels)), labels))
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def alone(labels: np.ndarray) -> np.ndarray:
+    """Whether each record is the only one of its class. No model is trained without those."""
+    return np.asarray(np.bincount(labels)[labels] == 1)
+
+
+def halves(labels: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Models × records: each model has half of each class, and each record is in half of them.
+
+    Records are paired, and not models: the errors of two complementary halves are opposite, and
+    would add up in a record's shift.
+    """
+    turns = np.arange(count)[:, None] + generator.integers(2, size=len(labels))
+    members = generator.permuted(turns % 2 == 0, axis=0)
+    for rows in _shuffled_classes(labels, generator):
+        members[:, rows[1::2]] = ~members[:, rows[:-1:2]]
+    return np.asarray(members | alone(labels))
+
+
+def all_but(labels: np.ndarray, parts: int, generator: np.random.Generator) -> np.ndarray:
+    """Models × records: each model lacks another one of `parts` parts."""
+    part = np.empty(len(labels), int)
+    part[np.concatenate(_shuffled_classes(labels, generator))] = np.arange(len(labels)) % parts
+    return np.asarray((part != np.arange(parts)[:, None]) | alone(labels))

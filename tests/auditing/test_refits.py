@@ -1,0 +1,258 @@
+"""Any model by refits, held against a real attack, and `mia.verify`."""
+
+import pickle
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline as make_resampling_pipeline
+from lightgbm import LGBMClassifier
+from sklearn import ensemble
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import load_breast_cancer, load_diabetes
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+from skorch import NeuralNetClassifier
+from torch import nn
+from xgboost import XGBClassifier, XGBRegressor
+
+import mia
+from mia.attacks import lira, success_rate
+from mia.exposure.shrinkage import shrunk
+from mia.exposure.splits import all_but, halves
+
+X, Y = load_diabetes(return_X_y=True)
+CELLS, BENIGN = load_breast_cancer(return_X_y=True, as_frame=True)
+CELLS, BENIGN = ((CELLS - CELLS.mean()) / CELLS.std())[:200].astype("float32"), BENIGN[:200]
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def attacked(model, inputs, targets, shadows=100):
+    """The audit of a model on half of the records, and LiRA's success on those same ones."""
+    rng = np.random.default_rng(0)
+    members = rng.permuted(np.tile(np.arange(len(targets)) % 2 == 0, (shadows, 1)), axis=1)
+    models = [clone(model).fit(inputs[m], targets[m]) for m in members]
+    measured = success_rate(lira([targets - m.predict(inputs) for m in models], members), members)
+    return mia.audit(models[0], inputs[own := members[0]], targets[own]), measured[own]
+
+
+def target_encoded():
+    rng = np.random.default_rng(0)
+    model = make_pipeline(TargetEncoder(target_type="continuous"), Ridge())
+    codes = rng.integers(300, size=(600, 1))
+    return model, codes, rng.normal(size=300)[codes[:, 0]] + rng.normal(size=600)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (ensemble.RandomForestRegressor(10), X, Y),
+        (XGBRegressor(n_estimators=10, max_depth=3, n_jobs=1), X, Y),
+        (KNeighborsRegressor(), X, Y),
+        target_encoded(),
+    ],
+    ids=["forest", "boosting", "neighbours", "target encoder"],
+)
+def test_each_third_of_the_records_is_near_a_real_attack(case):
+    np.random.seed(0)  # noqa: NPY002 - the unseeded estimators draw from it
+    audit, measured = attacked(*case)
+    assert audit.info["refits"] == 8 and not audit.info["caveats"]
+    predicted = audit.table["attack_accuracy"].to_numpy()
+    thirds = np.array_split(predicted.argsort(), 3)
+    for third in thirds:
+        assert predicted[third].mean() == pytest.approx(measured[third].mean(), abs=0.08)
+    assert measured[thirds[2]].mean() > measured[thirds[0]].mean() + 0.03
+
+
+class Network(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(30, 16), nn.ReLU(), nn.Linear(16, 2), nn.Softmax(1))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.RandomForestClassifier(10, random_state=0),
+        XGBClassifier(n_estimators=10, n_jobs=1),
+        LGBMClassifier(n_estimators=10, n_jobs=1, verbose=-1),
+        SVC(),
+        KNeighborsClassifier(),
+        CalibratedClassifierCV(SVC(), cv=2),
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.9),
+        GridSearchCV(DecisionTreeClassifier(random_state=0), {"max_depth": [2, 4]}, cv=2),
+        make_resampling_pipeline(SMOTE(random_state=0), LogisticRegression()),
+        NeuralNetClassifier(Network, max_epochs=5, lr=0.5, train_split=None, verbose=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_any_estimator_is_audited_alike_twice_and_left_as_it_was(model):
+    is_network = isinstance(model, NeuralNetClassifier)
+    inputs, labels = (CELLS.to_numpy(), BENIGN.to_numpy()) if is_network else (CELLS, BENIGN)
+    predictions = model.fit(inputs, labels).predict(inputs).tolist()
+    fitted = vars(model).copy()
+    audit = mia.audit(model, inputs, labels)
+    assert audit.info["estimator"] == "refits" and "8 refits" in repr(audit)
+    assert not {"leverage", "newton", "reason"} & set(audit.table)
+    assert audit.table["prediction"].tolist() == predictions == model.predict(inputs).tolist()
+    assert audit.table["attack_accuracy"].between(0.5, 1).all()
+    pd.testing.assert_frame_equal(audit.table, mia.audit(model, inputs, labels).table)
+    assert all(value is fitted[name] for name, value in vars(model).items())
+
+
+def test_other_processes_give_the_same_result():
+    model = ensemble.RandomForestRegressor(5).fit(X, Y)
+    before = pickle.dumps(model)
+    with joblib.parallel_config("loky", n_jobs=2):
+        shared = mia.audit(model, X, Y)
+    pd.testing.assert_frame_equal(shared.table, mia.audit(model, X, Y).table)
+    assert pickle.dumps(model) == before
+
+
+def test_nothing_is_trained_where_one_model_answers_or_it_is_forbidden():
+    calls = []
+    model = make_pipeline(StandardScaler(), Ridge()).fit(X, Y)
+    assert mia.audit(model, X, Y, train=lambda *given: calls.append(given)).info["refits"] == 0
+    with pytest.raises(TypeError, match="leave out refits=0"):
+        mia.audit(KNeighborsRegressor().fit(X, Y), X, Y, refits=0, train=calls.append)
+    assert not calls
+    for bad in (3, -8, 8.0, "many", True):
+        with pytest.raises(ValueError, match="refits must be"):
+            mia.audit(model, X, Y, refits=bad)
+
+
+def neighbours(rows, seed):
+    return KNeighborsRegressor(2).fit(X[rows], Y[rows])
+
+
+def test_a_failed_refit_is_reported_and_several_are_refused():
+    def failing(calls):
+        count = iter(range(99))
+        return lambda *given: 1 / 0 if next(count) in calls else neighbours(*given)
+
+    model = neighbours(slice(None), 0)
+    for call in (0, 7):
+        info = mia.audit(model, X, Y, train=failing([call])).info
+        assert info["refits"] == 7 and "1 of the 8 refits failed" in info["caveats"][0]
+    with pytest.raises(ValueError, match="2 of the 8 refits failed.*ZeroDivisionError"):
+        mia.audit(model, X, Y, train=failing([1, 2]))
+
+
+def test_refits_that_would_keep_what_the_model_learned_are_refused():
+    model = neighbours(slice(None), 0)
+    with pytest.raises(ValueError, match="very same signals"):
+        mia.audit(model, X, Y, train=lambda rows, seed: model)
+    frozen = FrozenEstimator(ensemble.RandomForestClassifier(5).fit(CELLS, BENIGN))
+    with pytest.raises(ValueError, match="already fitted"):
+        mia.audit(CalibratedClassifierCV(frozen).fit(CELLS, BENIGN), CELLS, BENIGN)
+
+
+def test_a_trainer_that_ignores_its_rows_is_a_caveat():
+    def on_everything(rows, seed):
+        return ensemble.RandomForestRegressor(5, random_state=seed).fit(X, Y)
+
+    caveats = mia.audit(on_everything(None, 0), X, Y, train=on_everything).info["caveats"]
+    assert "only on the rows" in caveats[0]
+
+
+def test_records_that_the_model_never_saw_are_a_caveat():
+    model = ensemble.RandomForestRegressor(20, random_state=0).fit(X[::2], Y[::2])
+    assert "not its training records" in mia.audit(model, X[1::2], Y[1::2]).info["caveats"][0]
+
+
+def test_rare_classes_are_in_every_refit_and_a_lone_record_is_certain():
+    labels = np.r_[2, 3, 3, BENIGN[3:]]
+    model = XGBClassifier(n_estimators=5, n_jobs=1).fit(CELLS, labels)
+    audit = mia.audit(model, CELLS, labels)
+    assert audit.info["refits"] == 8 and audit.top().index[0] == 0
+    assert audit.table["attack_accuracy"][0] == 1 and "alone in their class" in repr(audit)
+
+
+def test_every_record_is_on_both_sides_and_every_model_has_every_class():
+    labels, rng = np.repeat([0, 1, 2], [50, 7, 2]), np.random.default_rng(0)
+    assert set(halves(labels, 7, rng).sum(0)) == {3, 4}
+    assert ((~all_but(labels, 8, rng)).sum(0) == 1).all()
+    for mask in (*halves(labels, 7, rng), *all_but(labels, 8, rng)):
+        assert set(labels[mask]) == {0, 1, 2}
+
+
+def test_shrinking_removes_noise_but_hides_no_exposed_record():
+    rng = np.random.default_rng(0)
+    members, shift = halves(np.zeros(3000, int), 7, rng), np.r_[12, np.zeros(2999)]
+    noise = rng.normal(size=members.shape) * np.r_[1, 1e6, np.ones(2998)]
+    level = np.r_[0, -noise[:, 1].mean(), rng.normal(size=2998)]
+    laws = shrunk(level + noise + (members - 0.5) * shift, members, signed=False)
+    assert laws.shift[2:].std() < laws.measured[2:].std() / 4
+    assert laws.shift[0] / np.sqrt(laws.variance_out[0]) > 6
+    assert np.median(laws.variance_out) == pytest.approx(1, rel=0.15)
+
+
+def test_a_network_is_refitted_by_its_users_function():
+    inputs, labels = torch.randn(120, 20), torch.randint(2, (120,))
+
+    def train(rows, seed):
+        torch.manual_seed(seed)
+        model = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 2))
+        optimiser = torch.optim.Adam(model.parameters(), 0.03)
+        for _ in range(40):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
+            optimiser.step()
+        return model
+
+    audit = mia.audit(model := train(np.arange(120), 0), inputs, labels, train=train)
+    assert audit.table["attack_accuracy"].mean() > 0.8  # it can only have memorised random labels
+    assert "newton" in audit.table and not audit.info["caveats"]
+    with pytest.raises(ValueError, match="Pass train="):
+        mia.audit(model, inputs, labels, refits=8)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_signal_may_rise_or_fall_with_membership(sign):
+    words = [f"word {i // 30 if i < 90 else i}" for i in range(100)]  # the last ten are unique
+
+    def train(rows, seed):
+        return {words[row] for row in rows}
+
+    def signal(seen, rows):
+        return [sign * (words[row] in seen) for row in rows]
+
+    table = mia.audit(set(words), words, train=train, signal=signal).table
+    assert table["attack_accuracy"][:90].max() < 0.51 < 0.99 < table["attack_accuracy"][90:].min()
+    with pytest.raises(ValueError, match="one number for each row"):
+        mia.audit(set(words), words, train=train, signal=lambda seen, rows: [0.0])
+
+
+@pytest.mark.parametrize("ending", [".json", ".parquet"])
+def test_verify_measures_what_an_independent_attack_does_and_is_saved(ending, tmp_path):
+    model = KNeighborsRegressor(2).fit(X, Y)
+    result = mia.verify(model, X, Y)
+    _, measured = attacked(model, X, Y, 64)
+    assert result.table["measured"].mean() == pytest.approx(measured.mean(), abs=0.02)
+    assert result.table["measured"].corr(result.table["predicted"]) > 0.3
+    assert result.table["attack_accuracy"].equals(mia.audit(model, X, Y).table["attack_accuracy"])
+    result.save(path := tmp_path / f"audit{ending}")
+    assert (loaded := mia.Audit.load(path)).info == result.info
+    loaded.save(page := tmp_path / "report.html")
+    assert "A real attack on 64 models" in page.read_text()
+
+
+def test_verify_confirms_a_right_audit_and_leads_with_a_wrong_one():
+    inputs = np.random.default_rng(0).normal(size=(len(Y), 40))
+    assert mia.verify(Ridge().fit(inputs, Y), inputs, Y, shadows=200).info["verification"][
+        "confirmed"
+    ]
+    model, codes, values = target_encoded()
+    wrong = mia.verify(model.fit(codes, values), codes, values, refits=0, shadows=32)
+    assert "too low" in wrong.info["caveats"][0] and "did not confirm" in wrong._repr_html_()
+    with pytest.raises(ValueError, match="16 or more"):
+        mia.verify(model, codes, values, shadows=4)
