@@ -74,7 +74,7 @@ class Job:
         if isinstance(model, nn.Module):
             head = self.head if model is self.model else self._head_name()
             return TorchModel(model, head, self.preprocess, self.batch_size)
-        if not any(hasattr(model, name) for name in ("get_params", "predict")):
+        if not (hasattr(model, "get_params") or (self.train and hasattr(model, "predict"))):
             raise TypeError(
                 f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn "
                 "estimator. Pass signal= and train=, or its last layer's arrays to mia.score."

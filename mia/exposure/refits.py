@@ -43,7 +43,8 @@ def _trend(laws: Shrunk, own: np.ndarray, large: np.ndarray, members: np.ndarray
     if not (total := at_half.sum()) > 0:
         return 1.0
     ratio = at_full.sum() / total
-    ratio += np.linalg.norm(at_full - ratio * at_half) / total
+    # A few records can agree by chance, so the error is no less than it would be at a ratio of 1.
+    ratio += max(np.linalg.norm(at_full - each * at_half) for each in (ratio, 1)) / total
     return float(np.clip(max(ratio, 0) ** (1 / np.log2(2 - 2 / _PARTS)), *_TRENDS))
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 
 from mia._arrays import as_array
 from mia.models.data import Data
@@ -58,7 +60,13 @@ class PredictingModel:
         """Its scores for the classes, or its predictions, on every record."""
         estimator = self.estimator
         data, inputs, record = estimator_inputs(estimator, data)
-        name = type(parts(estimator)[1]).__name__
+        name = type(final := parts(estimator)[1]).__name__
+        kind = get_tags(final).estimator_type if isinstance(final, BaseEstimator) else None
+        if kind not in (None, "classifier", "regressor") or not hasattr(estimator, "predict"):
+            raise TypeError(
+                f"A {name} predicts no target. Pass signal=, a function from (model, rows) to what "
+                "an attacker would watch, such as model.score_samples(X[rows])."
+            )
         reading = Reading(name, np.empty(0), data.targets, ids=data.index, record=record)
         classes = getattr(estimator, "classes_", None)
         if classes is None and not hasattr(estimator, "predict_proba"):

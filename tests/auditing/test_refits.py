@@ -13,15 +13,20 @@ from lightgbm import LGBMClassifier
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import load_breast_cancer, load_diabetes
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    LeaveOneOut,
+    cross_val_predict,
+)
+from sklearn.neighbors import KernelDensity, KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from skorch import NeuralNetClassifier
 from torch import nn
 from xgboost import XGBClassifier, XGBRegressor
@@ -214,6 +219,23 @@ def test_a_network_is_refitted_by_its_users_function():
     assert "newton" in audit.table and not audit.info["caveats"]
     with pytest.raises(ValueError, match="Pass train="):
         mia.audit(model, inputs, labels, refits=8)
+
+
+def test_a_model_with_no_target_needs_a_signal():
+    model = KernelDensity(bandwidth=0.01).fit(X)
+    for unsupervised in (model, ensemble.IsolationForest(n_estimators=2).fit(X)):
+        with pytest.raises(TypeError, match="Pass signal="):
+            mia.audit(unsupervised, X, Y)
+    audit = mia.audit(model, X, signal=lambda each, rows: each.score_samples(X[rows]))
+    assert audit.table["attack_accuracy"].median() > 0.95  # it peaks on each of its records
+
+
+def test_a_few_memorised_records_are_not_explained_away_by_size():
+    inputs, kinds = load_wine(return_X_y=True)
+    model = DecisionTreeRegressor(random_state=0).fit(inputs, kinds)
+    missed = cross_val_predict(model, inputs, kinds, cv=LeaveOneOut()) != kinds
+    accuracy = mia.audit(model, inputs, kinds).table["attack_accuracy"]
+    assert accuracy[missed].max() > 0.85 and accuracy[~missed].mean() < 0.55
 
 
 @pytest.mark.parametrize("sign", [1, -1])
