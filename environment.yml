@@ -9,6 +9,7 @@ dependencies:
   - filelock
   - ipykernel
   - jinja2
+  - joblib>=1.4
   - jupyter-book=1.0.4
   - jupytext
   - matplotlib-base

@@ -2,7 +2,7 @@
 # # Predicting the attack's success
 #
 # :::{note}
-# This chapter and the next two are ours. They are not in the paper, and its authors have not reviewed them.
+# This chapter and the next three are ours. They are not in the paper, and its authors have not reviewed them.
 # :::
 #
 # The paper's scores only rank. Someone who must decide whether to release a model wants a number

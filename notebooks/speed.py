@@ -17,6 +17,7 @@ import pandas as pd
 from mia.benchmark import load_run
 from mia.benchmark.runs import paper_runs
 from mia_book.display import say, show_figure, show_table
+from mia_book.operations import operations
 from mia_book.results import by_setting, duration, rounded
 from mia_book.speed import measure_speed
 from mia_book.style import BLACK, GREY, NAMES, ORANGE, RED, panels, shared_legend
@@ -162,4 +163,23 @@ show_table(
 )
 say(
     f"LiRA and the success rates take {duration(attack['seconds'])} for {attack['models']:,.0f} models × {attack['records']:,.0f} records."
+)
+
+# %% [markdown]
+# ## An estimate for a GPU
+#
+# The two convolutional settings hold nearly all of the paper's arithmetic, so we count theirs.
+
+# %%
+iterations = load_run("cifar10-cnn", results=results).tables["influence"]["iterations"].mean()
+counts = pd.Series(operations(iterations))
+table = pd.DataFrame({"Petaflop": (counts / 1e15).map("{:,.0f}".format)})
+for rate in (30, 100):
+    table[f"At {rate} teraflop/s"] = (counts / rate / 1e12).map(duration)
+show_table(
+    table.rename_axis("Work"),
+    "gpu-estimate",
+    "**An estimate, and no measurement:** counted operations at the paper's scale, over two assumed "
+    f"rates. Influence takes {iterations:.1f} iterations for each record, as in the reduced run. Small convolutions "
+    "reach only a fraction of a card's peak, and influence runs in float32 or TF32.",
 )

@@ -20,8 +20,16 @@ from mia.models.labels import label
 from mia.models.predictions import PredictingModel
 from mia.training.datasets import load_dataset
 
-FAMILIES = ("linear", "neighbours", "svm", "xgboost", "forest", "lightgbm", "mlp")
-DATA = ("california", "survey", "digits", "sst2")
+FAMILIES = {
+    "linear": "Linear",
+    "neighbours": "Neighbours",
+    "svm": "SVM",
+    "xgboost": "XGBoost",
+    "forest": "Forest",
+    "lightgbm": "LightGBM",
+    "mlp": "MLP",
+}
+DATA = {"california": "California", "survey": "Survey", "digits": "Digits", "sst2": "SST-2"}
 HELD_OUT = ("lightgbm", "mlp", "sst2")  # no choice in the estimator was made on these
 _QUICK_MLP = {"hidden_layer_sizes": (32,), "learning_rate_init": 0.01, "max_iter": 40}
 _SCIKIT: dict[str, tuple[tuple[Any, Any], dict[str, Any]]] = {

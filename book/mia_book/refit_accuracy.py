@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -25,6 +26,7 @@ from mia_book.families import DATA, FAMILIES, estimator, pool, shadow_signals
 from mia_book.refit_cost import time_audits, time_growth, time_wide
 
 _POOL, _SHADOWS, _TARGETS = 2000, 200, 3
+_MORE_REFITS = 32
 _PLAIN = (8, 16, 32, 64, 128)
 
 
@@ -60,11 +62,16 @@ def _case(
             model[-1].set_params(random_state=target)
         with warnings.catch_warnings(action="ignore"):  # the MLP is not meant to converge
             result = mia.audit(model.fit(inputs[rows], targets[rows]), inputs[rows], targets[rows])
+            steadier = result
+            if result.info["refits"]:
+                steadier = mia.audit(model, inputs[rows], targets[rows], refits=_MORE_REFITS)
         case = {"family": family, "data": data, "target": target, "refits": result.info["refits"]}
         rank, rates = -np.argsort(ranking(result.table)), result.table["attack_accuracy"]
         for band, weights in band_weights(rank).items():
             means = {"predicted": weights @ rates, "measured": weights @ truth[rows]}
             yield "bands", {**case, "band": band, **means}
+        recall = top_k_recall(truth[rows], -np.argsort(ranking(steadier.table)), 0.05, 0.2)
+        yield "more_refits", {**case, "refits": steadier.info["refits"], "recall": recall}
         for shadows, scores in {0: rank, **{n: each[rows] for n, each in plain.items()}}.items():
             recall = top_k_recall(truth[rows], scores, 0.05, 0.2)
             yield "recall", {**case, "shadows": shadows, "recall": recall}
@@ -73,8 +80,8 @@ def _case(
 def measure_accuracy(
     store: Path, cases: list[tuple[str, str]], size: int = _POOL, shadows: int = _SHADOWS
 ) -> dict[str, pd.DataFrame]:
-    """``bands``, and ``recall`` by LiRA with each number of shadows, where 0 is the audit."""
-    rows: dict[str, list[dict[str, Any]]] = {"bands": [], "recall": []}
+    """``bands``, ``more_refits``, and ``recall`` by LiRA's shadows, where 0 is the audit."""
+    rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
     with progress("Auditing", len(cases), "case") as bar:
         for family, data in cases:
             for table, row in _case(store, family, data, size, shadows):

@@ -7,6 +7,8 @@ import sympy
 
 from mia_book import notebooks
 from mia_book.checks import Checks
+from mia_book.refit_accuracy import measure_accuracy
+from mia_book.refit_cost import time_growth
 
 
 def run(name, **values):
@@ -40,3 +42,10 @@ def test_a_failed_check_raises_and_names_the_result():
         Checks().derived("Lemma", "leverage", h / (1 + h), h / (1 - h))
     with pytest.raises(AssertionError, match="numeric"):
         Checks().close("Lemma", "leverage", [np.nan], [1.0])
+
+
+def test_the_refits_benchmark_resumes_from_its_store_and_measures_cost(tmp_path):
+    first, again = (measure_accuracy(tmp_path, [("neighbours", "survey")], 200, 16) for _ in "12")
+    assert len(list(tmp_path.rglob("*.npz"))) == 2 and first["recall"].equals(again["recall"])
+    assert set(first["recall"]["shadows"]) == {0, 8, 16} and set(first["bands"]["refits"]) == {8}
+    assert time_growth((200, 2000))["megabytes"].is_monotonic_increasing

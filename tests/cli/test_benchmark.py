@@ -5,19 +5,22 @@ import pandas as pd
 import pytest
 import torch
 
-from mia.benchmark import full_influence, load_run, runs, settings
+from mia.benchmark import full_influence, load_run, runs
 from mia.cli import main
 from mia.training import ensemble
 
 SMALL = ["--shadows", "48", "--targets", "2", "--attack", "lira"]
 
 
-def test_all_runs_each_of_the_papers_settings(tmp_path, monkeypatch):
-    assert len(settings.paper_settings()) == 8
-    monkeypatch.setattr(settings, "paper_settings", lambda: ["diabetes", "digits"])
-    assert main(["benchmark", "--all", *SMALL, "--pool", "200", "--out", str(tmp_path)]) == 0
-    for name in ("diabetes", "digits"):
-        assert load_run(name, results=tmp_path).manifest["shadows"] == 48
+@pytest.mark.data
+@pytest.mark.hub
+@pytest.mark.filterwarnings("ignore::UserWarning")  # so few shadows leave records blind
+def test_all_runs_each_of_the_papers_settings(tmp_path):
+    tiny = "--pool 24 --shadows 6 --targets 2 --check-shadows 0 --attack lira --recipe epochs 1"
+    narrow, out = ["--recipe", "widths", "[4, 4, 4]"], tmp_path / "runs"
+    assert main(["benchmark", "--all", *tiny.split(), *narrow, "--out", str(out)]) == 0
+    made = [load_run(folder.name, results=out).manifest for folder in out.iterdir()]
+    assert [(facts["pool"], facts["shadows"]) for facts in made] == [(24, 6)] * 8
 
 
 def test_record_replaces_the_books_run_and_only_in_a_checkout(tmp_path, monkeypatch, capsys):
