@@ -26,6 +26,7 @@ parts:
   - caption: Beyond the paper
     chapters:
       - file: notebooks/attack_accuracy
+      - file: notebooks/refits
       - file: notebooks/uses
       - file: notebooks/own_score
   - caption: Manual
