@@ -86,7 +86,7 @@ show_figure(
 # this. It names records by id only. Add `show_records=True` to include their pictures or text, and
 # then guard the page as you do the data. A name ending in `.csv`, `.parquet` or `.json` saves the table.
 #
-# Two cautions. A low score is no guarantee, since no attack was run. And removing the exposed
+# Two cautions. A low score is no guarantee, and `mia.verify` runs a real attack. And removing the exposed
 # records [exposes others](uses.ipynb), so audit again after every change.
 #
 # [The next page](../book/auditing.md) covers other models, other kinds of data, and the command line.
