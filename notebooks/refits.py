@@ -59,6 +59,7 @@ for model in (Ridge(0.1).fit(X, y), forest):
 import numpy as np
 import pandas as pd
 
+from mia.auditing.report import TOLERANCE
 from mia.benchmark import load_run
 from mia_book.display import say, show_figure, show_table
 from mia_book.families import DATA, FAMILIES, HELD_OUT
@@ -67,7 +68,7 @@ from mia_book.style import BLUE, GREEN, GREY, ORANGE, RED, panels, shared_legend
 
 run = load_run("refits", results=results)
 facts, bands, recall = run.manifest, run.tables["bands"], run.tables["recall"]
-TOLERANCE, GOOD = 0.05, 0.85
+GOOD = 0.85
 COLOURS = dict(zip(DATA, (BLUE, RED, GREEN, ORANGE), strict=True))
 
 

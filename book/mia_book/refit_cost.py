@@ -3,10 +3,8 @@
 import resource
 import sys
 import tempfile
-import time
 import tracemalloc
 import warnings
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
@@ -17,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from joblib import parallel_config
 from scipy import sparse
 from sklearn.datasets import make_classification
@@ -25,15 +24,9 @@ from sklearn.naive_bayes import GaussianNB
 
 import mia
 from mia_book.families import estimator, pool
+from mia_book.score_speed import best_seconds
 
-
-def _seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return min(times)
+_seconds = partial(best_seconds, repeats=3, device=torch.device("cpu"))
 
 
 def _sacroml_seconds(model: Any, **records: np.ndarray) -> float:
@@ -43,7 +36,7 @@ def _sacroml_seconds(model: Any, **records: np.ndarray) -> float:
         attack = import_module("sacroml.attacks.likelihood_attack").LIRAAttack(
             folder, False, n_shadow_models=64, mode="online-carlini", report_individual=True
         )
-        return _seconds(partial(attack.attack, target), 1)
+        return _seconds(partial(attack.attack, target), repeats=1)
 
 
 def time_audits(cases: list[tuple[str, str]]) -> pd.DataFrame:
@@ -84,7 +77,9 @@ def _wide(records: int, features: int) -> dict[str, float]:
     generator = np.random.default_rng(0)
     x = sparse.random_array((records, features), density=50 / features, random_state=generator)
     y = x @ generator.normal(size=features) > 0
-    seconds = _seconds(partial(mia.audit, LogisticRegression().fit(x, y), x, y, refits=0), 1)
+    seconds = _seconds(
+        partial(mia.audit, LogisticRegression().fit(x, y), x, y, refits=0), repeats=1
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, and else KiB
     return {"seconds": seconds, "gigabytes": peak * (1 if sys.platform == "darwin" else 1024) / 1e9}
 

@@ -30,7 +30,8 @@ def wall_clock(device: torch.device) -> Callable[[], float]:
     return time.perf_counter if device.type == "cpu" else lambda: device_seconds(device)
 
 
-def _best(work: Callable[[], object], repeats: int, device: torch.device) -> float:
+def best_seconds(work: Callable[[], object], repeats: int, device: torch.device) -> float:
+    """The shortest of `repeats` timings."""
     clock, seconds = wall_clock(device), []
     for _ in range(repeats):
         began = clock()
@@ -105,7 +106,7 @@ def _laplace_seconds(
 def time_scores(sizes: tuple[tuple[int, int, int], ...], device: torch.device) -> pd.DataFrame:
     """One row per size. Ours is the best of a few whole runs, input checks included."""
     square = torch.randn(3000, 3000, dtype=torch.float64, device=device)
-    rate = 2 * 3000**3 / _best(lambda: square @ square, 5, device)
+    rate = 2 * 3000**3 / best_seconds(lambda: square @ square, 5, device)
     rows = []
     for n, features, m in sizes:
         inputs, logits, labels, weight = synthetic(n, features, m)
@@ -118,9 +119,9 @@ def time_scores(sizes: tuple[tuple[int, int, int], ...], device: torch.device) -
             laplace = _laplace_seconds(inputs, labels, weight, samples["laplace_sample"], device)
         rows.append({
             "records": n, "features": features, "classes": m, "gflops": rate / 1e9, **samples,
-            "mia": _best(partial(ours, ridge=_RIDGE, scores=_TIMED), repeats, device),
-            "newton_auto": _best(partial(inferring, scores="newton"), repeats, device),
-            "accuracy": _best(partial(inferring, scores="attack_accuracy"), repeats, device),
+            "mia": best_seconds(partial(ours, ridge=_RIDGE, scores=_TIMED), repeats, device),
+            "newton_auto": best_seconds(partial(inferring, scores="newton"), repeats, device),
+            "accuracy": best_seconds(partial(inferring, scores="attack_accuracy"), repeats, device),
             "floor": (n * p * (p + 1) * m * (m - 1) + (p * (m - 1)) ** 3) / rate,
             "loop": _loop_seconds(inputs, logits, labels, samples["loop_sample"], device),
             "laplace": laplace,
