@@ -116,5 +116,9 @@ def test_a_scheduler_takes_over_training_and_full_influence(tmp_path, monkeypatc
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
         remote = tables("remote", "--scheduler", cluster.scheduler_address)
-    for name in ("asr", "influence"):
-        pd.testing.assert_frame_equal(remote[name], local[name], rtol=1e-3)
+    pd.testing.assert_frame_equal(remote["asr"], local["asr"], rtol=1e-3)
+    # A worker rounds otherwise, so its solver may stop a step apart, at the same answer.
+    answers = ["target", "record", "full_influence", "converged"]
+    pd.testing.assert_frame_equal(
+        remote["influence"][answers], local["influence"][answers], rtol=1e-3
+    )
