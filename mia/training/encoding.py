@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from filelock import FileLock
 
@@ -30,7 +31,7 @@ class Encoded:
     inputs: np.ndarray
     targets: np.ndarray
     classes: int  # 0 for regression
-    vocabulary: np.ndarray | None = None  # the backbone's id of each token in `inputs`
+    vocabulary: np.ndarray | None = None  # each token in `inputs`: the backbone's id, or the word
     seconds: float = 0.0  # one pass of the frozen backbone
 
     @property
@@ -57,7 +58,7 @@ def encode(dataset: Dataset, recipe: Recipe, store: Path, device: torch.device) 
     kind = "text" if dataset.inputs.dtype == object else "images"
     kind = "table" if dataset.inputs.ndim == 2 else kind
     suited = {"table": ("ridge", "mlp"), "images": ("probe", "cnn", "resnet")}
-    models = suited.get(kind, ("probe", "transformer"))
+    models = suited.get(kind, ("probe", "transformer", "words"))
     classes = len(dataset.class_names)
     models = tuple(model for model in models if not (classes and model == "ridge"))
     if recipe.model not in models:
@@ -73,6 +74,10 @@ def encode(dataset: Dataset, recipe: Recipe, store: Path, device: torch.device) 
         tokens = _tokenize(recipe.backbone, dataset.inputs)
         vocabulary = np.union1d(tokens, [0])
         return Encoded(np.searchsorted(vocabulary, tokens), dataset.targets, classes, vocabulary)
+    if recipe.model == "words":
+        words = pd.DataFrame([text.split() for text in dataset.inputs]).fillna("").to_numpy(str)
+        vocabulary = np.union1d(words, [""])
+        return Encoded(np.searchsorted(vocabulary, words), dataset.targets, classes, vocabulary)
     inputs = dataset.inputs.astype(np.float32) if kind == "table" else dataset.inputs
     return Encoded(inputs, dataset.targets, classes)
 

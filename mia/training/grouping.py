@@ -36,7 +36,7 @@ def fitting_on_gpu(size: int, device: torch.device) -> int:
 
 def group_size(recipe: Recipe, data: Encoded, role: str, device: torch.device) -> int:
     """How many models of a role train together: ``MIA_GROUP_SIZE``, or what suits the device."""
-    if recipe.model == "transformer":
+    if recipe.model in ("transformer", "words"):
         return 1
     if asked := os.environ.get("MIA_GROUP_SIZE"):
         if not asked.isdigit() or not int(asked):

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -155,6 +156,23 @@ class _PooledText(nn.Module):
         return pooled
 
 
+class _Words(nn.Module):
+    """Word vectors that start at random, any convolutions over them, and their mean."""
+
+    def __init__(self, words: int, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.vectors = nn.Embedding(words, widths[0], padding_idx=0)
+        self.vectors.weight.data *= 0.1
+        self.layers = nn.ModuleList(nn.Conv1d(*pair, 3, padding=1) for pair in pairwise(widths))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        present = (tokens != 0)[:, None]
+        hidden: torch.Tensor = self.vectors(tokens).transpose(1, 2)
+        for layer in self.layers:
+            hidden = F.relu(layer(hidden)) * present
+        return hidden.sum(2) / present.sum(2)
+
+
 def _body(recipe: Recipe, data: Encoded) -> tuple[list[nn.Module], int]:
     """The layers before the head, and the width of their output."""
     width = data.inputs.shape[-1]
@@ -163,6 +181,9 @@ def _body(recipe: Recipe, data: Encoded) -> tuple[list[nn.Module], int]:
     if recipe.model == "transformer":
         text = _PooledText(recipe.backbone, data.vocabulary)
         return [text, nn.Dropout(recipe.dropout)], text.encoder.config.hidden_size
+    if recipe.model == "words":
+        words = _Words(int(data.inputs.max()) + 1, recipe.widths)
+        return [words, nn.Dropout(recipe.dropout)], recipe.widths[-1]
     layers: list[nn.Module]
     if recipe.model in ("ridge", "mlp"):
         layers = [Standardize(width)]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 _CHOICES = {
-    "model": ("ridge", "probe", "mlp", "cnn", "resnet", "transformer"),
+    "model": ("ridge", "probe", "mlp", "cnn", "resnet", "transformer", "words"),
     "optimizer": ("adam", "adamw", "sgd"),
     "precision": ("auto", "float32", "bfloat16"),
 }
@@ -55,6 +55,8 @@ class Recipe:
             raise ValueError(f"A {recipe.model} needs `backbone`, a Hugging Face model's name.")
         if recipe.model in ("cnn", "resnet") and len(recipe.widths) != 3:
             raise ValueError(f"A {recipe.model} needs three `widths`, got {list(recipe.widths)}.")
+        if recipe.model == "words" and not recipe.widths:
+            raise ValueError("A words model needs `widths`. The first is that of a word's vector.")
         return recipe
 
     def as_mapping(self) -> dict[str, Any]:

@@ -40,9 +40,9 @@ class RecipeTrainer(Trainer):
         recipe, data, device = self.recipe, self.data, resolve_device(self.device)
         if members is None:
             members = np.stack([model.members(len(data.targets)) for model in models])
-        began, deep = device_seconds(device), recipe.model in ("cnn", "resnet", "transformer")
+        began, deep = device_seconds(device), recipe.model not in ("ridge", "probe", "mlp")
         # Threads gain little on small products, and spin for each other when a core is taken.
-        count = 1 if recipe.model in ("ridge", "mlp") else torch.get_num_threads()
+        count = 1 if recipe.model in ("ridge", "mlp", "words") else torch.get_num_threads()
         with exact_float32(), threads(count):
             if recipe.model in ("ridge", "probe"):
                 solve = fit_ridges if recipe.model == "ridge" else fit_probes
