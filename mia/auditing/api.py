@@ -31,6 +31,7 @@ def audit(
     signal: Callable[[Any, np.ndarray], Any] | None = None,
     holdout: Any = None,
     shadows: Sequence[tuple[Any, Any]] = (),
+    initial: Any = None,
     head: str | nn.Module | None = None,
     preprocess: Callable[..., Any] | None = None,
     task: str = "auto",
@@ -63,7 +64,8 @@ def audit(
     refits : "auto" or int
         How many more models to train, on parts of `data`. "auto" trains none where the last layer
         is all that was fitted, and otherwise 8 if it can: an estimator is cloned, and any other
-        model needs `train`. 0 forbids training. Other numbers start at 8.
+        model needs `train`. 0 forbids training. Other numbers start at 8, or for a PyTorch
+        network at 2.
     train : callable, optional
         ``train(rows, seed)`` returns a model of the same recipe, trained afresh on the records at
         the positions `rows` of `data`.
@@ -76,6 +78,9 @@ def audit(
     shadows : list of (model, members), optional
         In place of `holdout`: up to four models of the same recipe, each trained on the part of
         `data` that its boolean mask `members` marks.
+    initial : torch.nn.Module or its state_dict, optional
+        A copy of the network from before training. It shows which embeddings were not trained.
+        Without it all are taken as trained, except those that PEFT keeps frozen.
     head : str or torch.nn.Linear, optional
         The last linear layer. By default it is found by running the model.
     preprocess : callable, optional

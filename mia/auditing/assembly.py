@@ -7,7 +7,7 @@ import pandas as pd
 
 from mia.auditing.report import LARGE_ERROR, UNUSUAL, unseen_caveat
 from mia.auditing.result import Audit
-from mia.exposure.law import Estimate, Estimator, Privacy
+from mia.exposure.law import Estimate, Estimator, Law, Privacy
 from mia.models.data import per_record
 from mia.models.labels import Labelled, predicted_classes
 from mia.models.model import Caveat
@@ -35,16 +35,17 @@ def _reasons(members: Labelled, columns: dict[str, Any]) -> dict[str, np.ndarray
         badly_fitted = columns["loss"] > LARGE_ERROR**2 * columns["loss"].mean()
     names = np.array(["neither", "unusual", "badly fitted", "both"])
     unusual = columns["leverage"] > UNUSUAL * columns["leverage"].mean()
-    return {"reason": names[unusual + 2 * badly_fitted]}
+    in_tables = columns.pop("reason", "")
+    return {"reason": np.where(in_tables != "", in_tables, names[unusual + 2 * badly_fitted])}
 
 
-def _notes(members: Labelled, estimate: Estimate, privacy: Privacy) -> list[str]:
+def _notes(members: Labelled, estimate: Estimate[Law], privacy: Privacy) -> list[str]:
     """All that was assumed or looked wrong, with the caveats first."""
     notes, layer = estimate.notes + members.notes, members.reading.layer
     layer = None if estimate.facts.get("refits") else layer  # refits see every step
     if layer and layer.learned_by and "gain_source" not in estimate.facts:
-        notes.append(Caveat(unseen_caveat(layer.learned_by)))
-    elif layer and layer.learned_by and layer.solved:  # the gain was developed on networks
+        notes.append(Caveat(unseen_caveat(layer.learned_by, bool(estimate.facts.get("tables")))))
+    elif layer and layer.learned_by and layer.solved:  # the contrast was developed on networks
         rough = f"What {layer.learned_by} leaks is measured only on average, so single records"
         notes.append(Caveat(f"{rough} may be far more exposed than these numbers say."))
     ignored = "The estimate ignores the clipping and noise of training with differential privacy"
@@ -80,7 +81,7 @@ def assemble(
         "task": members.task,
         "estimator": "last layer",
         "refits": 0,
-        "gain": estimate.law.gain,
+        "gain": 1.0,
         "gain_source": None,
         **estimate.facts,
         "fpr": float(fpr),
@@ -90,4 +91,4 @@ def assemble(
         "notes": list(map(str, notes)),
         **({"groups": by} if grouping else {}),
     }
-    return Audit(table, info, reading.record)
+    return Audit(table, info, reading.record, estimate.tokens)

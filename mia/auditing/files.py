@@ -23,6 +23,7 @@ from mia.auditing.result import Audit
 from mia.auditing.verification import DEFAULT_SHADOWS, verified
 from mia.exposure.last_layer import LastLayerEstimator
 from mia.exposure.law import Estimator, Privacy
+from mia.exposure.learned import LearnedEstimator
 from mia.models.data import Data, per_record
 from mia.models.hugging_face import pretrained
 from mia.models.labels import Labelled, label
@@ -131,7 +132,7 @@ def audit_table(
         if groups.dtype.kind != "f" or groups.nunique() <= 30:
             groups = as_text(table.cells[by]).replace("", None)
     job = None
-    estimate: Estimator = estimator
+    estimate: Estimator = LearnedEstimator(estimator)
     if model:
         members = label(_read_texts(table, model, text, estimator.device), table.task)
     else:

@@ -8,14 +8,14 @@ import numpy as np
 from torch import nn
 
 from mia.exposure.ensemble import Ensemble, RefitError
-from mia.exposure.gain import HoldoutEstimator, ShadowEstimator
 from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import Estimate, Estimator, stronger
-from mia.exposure.refits import DEFAULT_REFITS, LEAST_REFITS, RefitEstimator
+from mia.exposure.law import Estimate, Law, SignalLaw, stronger
+from mia.exposure.learned import LearnedEstimator
+from mia.exposure.refits import DEFAULT_REFITS, refit
 from mia.models.data import Data, per_record, unpack
 from mia.models.estimators import Cloning, hidden_from_clones
 from mia.models.labels import Labelled, label
-from mia.models.model import Caveat, Model, NoLastLayer, Reading, Trainer
+from mia.models.model import Caveat, LastLayer, Model, NoLastLayer, Reading, Trainer
 from mia.models.predictions import PredictingModel, SignalModel
 from mia.models.pytorch import TorchModel
 from mia.models.scikit_learn import ScikitModel
@@ -35,6 +35,7 @@ class Job:
     signal: Callable[[Any, np.ndarray], Any] | None = None
     holdout: Any = None
     shadows: Sequence[tuple[Any, Any]] = ()
+    initial: Any = None
     head: Any = None
     preprocess: Any = None
     batch_size: int = 64
@@ -48,10 +49,8 @@ class Job:
             raise ValueError(f"batch_size must be a whole number above 0, got {self.batch_size!r}.")
         if len(shadows) > _MOST_SHADOWS or (shadows and self.holdout is not None):
             raise ValueError(f"Pass either holdout, or at most {_MOST_SHADOWS} shadows.")
-        if refits != "auto" and (type(refits) is not int or (refits and refits < LEAST_REFITS)):
-            raise ValueError(
-                f'refits must be "auto", 0, or {LEAST_REFITS} or more, got {refits!r}.'
-            )
+        if refits != "auto" and (type(refits) is not int or (refits and refits < 2)):
+            raise ValueError(f'refits must be "auto", 0, or 2 or more, got {refits!r}.')
         if shadows and refits not in ("auto", 0):
             raise ValueError("Pass either shadows or refits.")
         if not all(each is None or callable(each) for each in (self.train, self.signal)):
@@ -73,14 +72,14 @@ class Job:
             return SignalModel(model, self.signal)
         if isinstance(model, nn.Module):
             head = self.head if model is self.model else self._head_name()
-            return TorchModel(model, head, self.preprocess, self.batch_size)
+            return TorchModel(model, head, self.preprocess, self.batch_size, self.initial)
         if not (hasattr(model, "get_params") or (self.train and hasattr(model, "predict"))):
             raise TypeError(
                 f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn "
                 "estimator. Pass signal= and train=, or its last layer's arrays to mia.score."
             )
-        if self.head is not None or self.preprocess is not None:
-            raise ValueError("head and preprocess are for PyTorch models. Use a Pipeline.")
+        if any(each is not None for each in (self.head, self.preprocess, self.initial)):
+            raise ValueError("head, preprocess and initial are for PyTorch models. Use a Pipeline.")
         return ScikitModel(model) if last_layer else PredictingModel(model)
 
     def _read(self, model: Any, records: Data) -> Reading:
@@ -121,7 +120,9 @@ class Job:
     def watcher(self, like: Labelled) -> Callable[[Any], np.ndarray]:
         """A function from a model to all that an attack watches of every record."""
         task, classes = like.task, like.classes
-        job = replace(self, model=None, head=self._head_name(), holdout=None)  # light, to be sent
+        job = replace(
+            self, model=None, head=self._head_name(), holdout=None, initial=None
+        )  # light, to be sent
 
         def watch(model: Any) -> np.ndarray:
             reading = job._open(model, last_layer=False).read(job.records)
@@ -156,42 +157,46 @@ class Job:
             )
         return held_out
 
-    def _from_one_model(self, model: Any, members: Labelled) -> Estimator:
-        if self.holdout is not None:
-            return HoldoutEstimator(self.last_layer, self._held_out(model, members))
-        if self.shadows:
-            sides = (self.sides(*pair, members) for pair in self.shadows)
-            return ShadowEstimator(self.last_layer, sides)
-        return self.last_layer
+    def _refit_count(self, model: Any, layer: LastLayer | None) -> int:
+        if isinstance(count := self.refits, str):
+            can_train = self.train or not isinstance(model, nn.Module)
+            is_blind = not layer or (layer.learned_by and can_train and not self.shadows)
+            return DEFAULT_REFITS if is_blind else 0
+        if not count and not layer:
+            raise NoLastLayer("Only refits can audit a signal. Leave out refits=0 and shadows=.")
+        if 0 < count < DEFAULT_REFITS and not _is_network(model, layer):
+            raise ValueError(
+                f"refits={count} can only refine what a PyTorch network shows by itself. This "
+                f"model needs {DEFAULT_REFITS} or more."
+            )
+        return count
 
     def estimate(
         self, model: Any, like: Labelled, members: Labelled, rows: np.ndarray | None = None
-    ) -> Estimate:
+    ) -> Estimate[Law]:
         """The law of a model's `members`, which are the `rows` of the user's, `like`."""
-        layer, count = members.reading.layer, self.refits
-        if isinstance(count, str):
-            can_train = self.train or not isinstance(model, nn.Module)
-            is_blind = not layer or (layer.learned_by and can_train and not self.shadows)
-            count = DEFAULT_REFITS if is_blind else 0
-        if not count and not layer:
-            raise NoLastLayer("Only refits can audit a signal. Leave out refits=0 and shadows=.")
-        if not count:
-            return self._from_one_model(model, members)(members)
-        try:
-            ensemble, own = self.ensemble(like), self.watcher(like)(model)
-            if rows is not None:
-                ensemble, own = ensemble.within(rows), own[rows]
-            refitted = RefitEstimator(ensemble, own, count)(members)
-        except RefitError as error:
-            if not layer or self.refits != "auto":
-                raise
-            estimate = self._from_one_model(model, members)(members)
-            return replace(
-                estimate, notes=[Caveat(f"No refits were used. {error}"), *estimate.notes]
-            )
+        layer, refits, notes = members.reading.layer, None, list[str]()
+        if count := self._refit_count(model, layer):
+            try:
+                ensemble, own = self.ensemble(like), self.watcher(like)(model)
+                if rows is not None:
+                    ensemble, own = ensemble.within(rows), own[rows]
+                refits = refit(ensemble, members, own, count)
+            except RefitError as error:
+                if not layer or self.refits != "auto":
+                    raise
+                notes.append(Caveat(f"No refits were used. {error}"))
+        if refits and not _is_network(model, layer):
+            return self._by_refits(refits.estimate(), members)
+        held_out = None if self.holdout is None else self._held_out(model, members)
+        sides = (self.sides(*pair, members) for pair in self.shadows)
+        estimate = LearnedEstimator(self.last_layer, held_out, sides, refits)(members)
+        return replace(estimate, notes=notes + estimate.notes)
+
+    def _by_refits(self, refitted: Estimate[SignalLaw], members: Labelled) -> Estimate[SignalLaw]:
         if self.holdout is not None:
             refitted.notes.append("holdout was not needed: the refits hold records out themselves.")
-        if not layer:
+        if not (layer := members.reading.layer):
             return refitted
         scores, law = self.last_layer(members), refitted.law  # the paper's columns keep a meaning
         if layer.solved and layer.learned_by:  # refits can lose in their noise what this sees
@@ -199,3 +204,7 @@ class Job:
         columns = scores.columns | {"separation": law.separation()[0]}
         notes = refitted.notes + [f"Of the last layer's own scores: {n}" for n in scores.notes]
         return Estimate(law, columns, scores.facts | refitted.facts, notes)
+
+
+def _is_network(model: Any, layer: LastLayer | None) -> bool:
+    return isinstance(model, nn.Module) and bool(layer and layer.learned_by)

@@ -72,10 +72,12 @@ def _verdict(info: Mapping[str, Any]) -> str:
     )
 
 
-def unseen_caveat(what: str) -> str:
+def unseen_caveat(what: str, tables: bool = False) -> str:
     """That `what`, which comes before the last layer, may leak too."""
+    seen = "the embeddings are measured, and not the layers between them" if tables else ""
+    seen = f"and {seen}" if tables else f"is measured, and not {what}"
     return (
-        f"Only the last layer is measured, and not {what}. Whatever else was fitted to these "
+        f"Only the last layer {seen}. Whatever else was fitted to these "
         "records leaks as well, so the numbers may be far too low. To measure that, let mia.audit "
         "refit (a network needs train=), or pass records that the model never saw, as holdout."
     )

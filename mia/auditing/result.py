@@ -99,7 +99,11 @@ class Audit:
     """
 
     def __init__(
-        self, table: pd.DataFrame, info: dict[str, Any], record: Callable[[int], Any] | None = None
+        self,
+        table: pd.DataFrame,
+        info: dict[str, Any],
+        record: Callable[[int], Any] | None = None,
+        tokens: Callable[[int], list[str]] | None = None,
     ) -> None:
         self.table = table
         self.info = {"version": mia.__version__, **info}
@@ -108,7 +112,7 @@ class Audit:
         self.info.setdefault(
             "caveats", [report.unseen_caveat("the layers before it")] * bool(unseen)
         )
-        self._record = record
+        self._record, self._tokens = record, tokens
 
     def top(self, count: int = 10) -> pd.DataFrame:
         """The rows of the `count` most exposed records, the most exposed first."""

@@ -21,9 +21,16 @@ from mia.benchmark.pools import load_pool
 from mia.benchmark.runs import Run, provenance
 from mia.benchmark.shadows import Shadows, attacks_for
 from mia.benchmark.targets import open_target
+from mia.exposure.law import EXPOSURE
 from mia.scores.problem import check_ridge
 from mia.training.ensemble import Ensemble
 from mia.training.store import Trained, default_store
+
+_RANKED = {
+    "audit": "attack_accuracy",
+    "last_layer": "accuracy_last_layer",
+    "one_model": "accuracy_no_holdout",
+}
 
 
 class Experiment:
@@ -145,28 +152,32 @@ class Experiment:
     ) -> tuple[Tables, list[pd.DataFrame], dict[str, Any]]:
         """The run's tables, each target's scores, and the manifest's facts about them."""
         ensemble, tables = self.ensemble, Tables()
-        scored, facts, laws, members = [], [], [], []
+        scored, facts, clues, members = [], [], [], []
         with progress("Scoring targets", len(targets), "model") as bar:
             for number, trained in enumerate(targets):
                 target = open_target(ensemble, number, trained, self.device)
                 table, fact = target.scores(self.ridge)
-                laws.append(target.law())
+                clues.append(target.clues())
                 if number == 0:
                     fact |= (ridges := target.other_ridges())
-                    rules = {rule: target.law(value) for rule, value in ridges.items()}
+                    rules = {rule: target.clues(value).law() for rule, value in ridges.items()}
                     if ensemble.data.classes > 2:
                         tables["kronecker"] = pd.DataFrame([target.kronecker_agreement()])
-                scored.append(table.assign(**laws[-1].success(0.01, ["attack_accuracy"])))
+                for variant, law in prediction.variants(clues, number).items():
+                    if variant in _RANKED and (variant == "audit" or clues[-1].contrast):
+                        table[_RANKED[variant]] = law.success(0.01, EXPOSURE[:1])[EXPOSURE[0]]
+                scored.append(table)
                 facts.append(fact)
                 members.append(target.records)
                 bar.update()
         tables |= compare(truth, scored)
         tables["scores"] = scored[0][SHOWN_SCORES].astype("float32").reset_index()
         if (attack := law_attack(ensemble)) in truth["asr"]:
-            cases = [prediction.variants(laws, number) for number in range(len(targets))]
+            cases = [prediction.variants(clues, number) for number in range(len(targets))]
             cases[0] |= rules
             measured = truth["asr"][attack].to_numpy(), truth.get("laws")
-            tables["reliability"] = prediction.reliability_table(*measured, cases, members)
+            gains = [each.contrast.gain if each.contrast else 1.0 for each in clues]
+            tables["reliability"] = prediction.reliability_table(*measured, cases, members, gains)
         if "laws" in truth:
             signals = Shadows(ensemble, "target", 0, len(targets)).signed
             tables["precision"] = prediction.precision_table(truth["laws"], signals, scored)

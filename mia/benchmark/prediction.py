@@ -8,43 +8,58 @@ import pandas as pd
 from scipy.stats import norm
 
 from mia.attacks.metrics import band_weights, chance_in_top
-from mia.exposure.law import SignalLaw
+from mia.exposure.contrast import pooled
+from mia.exposure.law import Law
+from mia.exposure.network import Clues
 
 RECORD_FPR = 0.1  # a few dozen models cannot set a lower one for each record
+PRINTED_FPR = 0.01  # an audit's default, which 200 can
 _FLAGGING_FPR = 0.001
 _CALIBRATING_MODELS = 4
 
 
-def variants(laws: Sequence[SignalLaw], number: int) -> dict[str, SignalLaw]:
-    """One target's law as audited, without its gain, and with four other targets' gain."""
-    own, others = laws[number], [*laws[number + 1 :], *laws[:number]]
-    gains = [other.gain for other in others[:_CALIBRATING_MODELS]] or [own.gain]
+def variants(clues: Sequence[Clues], number: int) -> dict[str, Law]:
+    """One target's law as audited, from less, and at the level of four other targets."""
+    own, rest = clues[number], [*clues[number + 1 :], *clues[:number]]
+    others = [each.contrast for each in rest[:_CALIBRATING_MODELS] or [own] if each.contrast]
     return {
-        "audit": own,
-        "last_layer": replace(own, gain=1.0),
-        "shadows": replace(own, gain=float(np.mean(gains))),
+        "audit": own.law(),
+        "last_layer": own.last_layer,
+        "one_model": replace(own, contrast=None).law(),
+        "shadows": replace(own, contrast=pooled(others) if others else None).law(),
     }
+
+
+def band_rows(law: Law, success: np.ndarray, laws: pd.DataFrame | None) -> pd.DataFrame:
+    """Predicted and measured rates in bands of predicted risk, given the members' ground truth.
+
+    A true-positive rate is measured only where the shadows' `laws` hold it.
+    """
+    columns = {"predicted": law.success(RECORD_FPR)["attack_accuracy"], "measured": success}
+    for name, fpr in (("tpr", RECORD_FPR), ("tpr_printed", PRINTED_FPR)):
+        columns[f"predicted_{name}"] = law.success(fpr)["true_positive_rate"]
+        if laws is not None and f"tpr_{fpr:g}" in laws:
+            columns[f"measured_{name}"] = laws[f"tpr_{fpr:g}"].to_numpy()
+    weights = pd.DataFrame(band_weights(columns["predicted"]))
+    return (weights.T @ pd.DataFrame(columns)).reset_index(names="band")
 
 
 def reliability_table(
     success: np.ndarray,
     laws: pd.DataFrame | None,
-    cases: Sequence[Mapping[str, SignalLaw]],
+    cases: Sequence[Mapping[str, Law]],
     members: Sequence[np.ndarray],
+    gains: Sequence[float],
 ) -> pd.DataFrame:
-    """Predicted and measured success in bands of predicted risk, for each variant and target.
-
-    Without the ground truth's `laws` there is no ``measured_tpr``.
-    """
-    caught, rows = [] if laws is None else [laws[f"tpr_{RECORD_FPR:g}"].to_numpy()], []
-    for target, (case, records) in enumerate(zip(cases, members, strict=True)):
-        for variant, law in case.items():
-            accuracy, power = law.success(RECORD_FPR).values()
-            values = (accuracy, success[records], power, *(rates[records] for rates in caught))
-            for band, weights in band_weights(accuracy).items():
-                rows.append((variant, target, law.gain, band, *(weights @ each for each in values)))
-    measures = ["predicted", "measured", "predicted_tpr", *["measured_tpr"] * len(caught)]
-    return pd.DataFrame(rows, columns=["variant", "target", "gain", "band", *measures])
+    """`band_rows` for each variant and target."""
+    tables = {
+        (variant, target, gain): band_rows(
+            law, success[records], None if laws is None else laws.iloc[records]
+        )
+        for target, (case, records, gain) in enumerate(zip(cases, members, gains, strict=True))
+        for variant, law in case.items()
+    }
+    return pd.concat(tables, names=["variant", "target", "gain"]).droplevel(-1).reset_index()
 
 
 def precision_table(

@@ -9,7 +9,7 @@ from typing import Any
 from mia.training.recipe import Recipe
 
 SCALES = ("paper", "cpu")
-EMBEDDED = ("digits", "diabetes")  # need no download, and are not in the paper
+_NOT_IN_THE_PAPER = ("digits", "diabetes", "sst2-words", "sst2-word-cnn", "bloodmnist-cnn")
 _BUILT_IN = Path(__file__).with_name("settings.toml")
 _LEAST = {
     "pool": 8,
@@ -54,7 +54,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 def paper_settings() -> list[str]:
     """The names of the paper's eight settings."""
-    return [name for name in _read(_BUILT_IN) if name not in EMBEDDED]
+    return [name for name in _read(_BUILT_IN) if name not in _NOT_IN_THE_PAPER]
 
 
 def _entry(name: str) -> tuple[str, dict[str, Any]]:

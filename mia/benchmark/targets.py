@@ -9,9 +9,9 @@ from torch import nn
 
 from mia._devices import device_seconds, exact_float32
 from mia.attacks import top_k_recall
-from mia.exposure.gain import HoldoutEstimator
 from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import SignalLaw
+from mia.exposure.learned import LearnedEstimator
+from mia.exposure.network import Clues
 from mia.models.data import Data
 from mia.models.labels import Labelled, label
 from mia.models.model import Reading
@@ -39,15 +39,18 @@ class OpenTarget:
     estimator: LastLayerEstimator  # as an audit would have it
     seconds: float  # to run it over its members
 
-    def law(self, ridge: float | str = "auto") -> SignalLaw:
-        """What an audit finds, with the other half of the pool as a network's holdout."""
-        estimator, layer = replace(self.estimator, ridge=ridge), self.members.reading.layer
-        if not (layer and layer.learned_by):
-            return estimator(self.members).law
+    @property
+    def held_out(self) -> Labelled:
+        """The other half of the pool."""
         arrays = self.trained.outputs, self.ensemble.data.targets
         outputs, targets = (np.delete(array, self.records, 0) for array in arrays)
-        others = Reading("non-members", outputs, targets)
-        return HoldoutEstimator(estimator, label(others, self.members.task))(self.members).law
+        return label(Reading("non-members", outputs, targets), self.members.task)
+
+    def clues(self, ridge: float | str = "auto") -> Clues:
+        """What an audit finds, with the other half of the pool as a network's holdout."""
+        estimator, layer = replace(self.estimator, ridge=ridge), self.members.reading.layer
+        learned = LearnedEstimator(estimator, self.held_out if layer and layer.learned_by else None)
+        return learned.clues(self.members, estimator(self.members))[0]
 
     def scores(self, ridge: float | str | None) -> tuple[pd.DataFrame, dict[str, float]]:
         """The rankings of the members, indexed by record, with their seconds and ridges.

@@ -86,6 +86,11 @@ def benchmark(options: Namespace) -> None:
 
         print(f"Saved {measure_refits(options.store).save(root)}")
         return
+    if options.setting == "networks":
+        from mia_book.network_accuracy import measure_networks
+
+        print(f"Saved {measure_networks(options.store).save(root)}")
+        return
     names = ("scale", "pool", "shadows", "targets", "check_shadows", "seed", "device", "ridge")
     choices = {name: getattr(options, name) for name in (*names, "store")}
     choices |= {"attacks": options.attack, "target_column": options.target}

@@ -77,7 +77,7 @@ def _common_units(errors: np.ndarray) -> np.ndarray:
     )
 
 
-def last_layer_law(problem: Problem, names: Iterable[str], inverse: Inverse) -> Estimate:
+def last_layer_law(problem: Problem, names: Iterable[str], inverse: Inverse) -> Estimate[SignalLaw]:
     """The law, with the paper's columns that `names` asks for."""
     records, facts = problem.records, {"ridge": inverse.ridge, "method": inverse.method}
     if problem.classes or records.outputs.shape[1] == 1:
@@ -139,7 +139,7 @@ class LastLayerEstimator:
             class_weight=None if by_class is None else torch.tensor(by_class, device=self.device),
         )
 
-    def __call__(self, members: Labelled) -> Estimate:
+    def __call__(self, members: Labelled) -> Estimate[SignalLaw]:
         if members.task == "multilabel":
             return joined([self(one) for one in each_label(members)])
         layer = _layer_of(members)

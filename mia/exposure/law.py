@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -16,7 +16,7 @@ EXPOSURE = ("attack_accuracy", "true_positive_rate")
 # Past these the attack is always right, and the formulas would only lose digits.
 _LARGEST_DISTANCE = 1e3
 _LEAST_RATIO = 1e-6
-_SHARED = 0.75  # the part of the earlier layers' leak that is the same for every record
+AnyLaw = TypeVar("AnyLaw", bound="Law", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,16 @@ def _as_one(distance: np.ndarray, ratio: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.sqrt(means * (1 + joint**2)), joint
 
 
+class Law(Protocol):
+    """What an audit needs of the two laws of each record's signal."""
+
+    def separation(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their distance and the ratio of their spreads."""
+
+    def success(self, fpr: float, names: Iterable[str] = EXPOSURE) -> dict[str, np.ndarray]:
+        """The attack's rates."""
+
+
 @dataclass(frozen=True)
 class SignalLaw:
     """Two Gaussians for each record: its signal when it is trained on, and when it is not.
@@ -102,7 +112,6 @@ class SignalLaw:
     shift: np.ndarray  # between their means
     spread_in: np.ndarray
     spread_out: np.ndarray
-    gain: float = 1.0  # the mean shift that was measured, over the mean of `shift`
     units: np.ndarray | None = None  # what several regression outputs are multiplied by first
     from_one_model: bool = True
     ties: np.ndarray | None = None  # the chance that the two give the very same signal
@@ -126,13 +135,8 @@ class SignalLaw:
             "true_positive_rate": partial(true_positive_rate, fpr=fpr),
         }
         columns = {name: np.empty(len(self.shift)) for name in names}
-        parts = list(slices(len(self.shift), 2**14))
-        # A shift `gain` times as large comes with 2 × gain − 1 times the variance.
-        extra = self.gain / np.sqrt(2 * self.gain - 1) - 1
-        mean = sum(self.separation(rows)[0].sum() for rows in parts) / len(self.shift)
-        for rows in parts:
+        for rows in slices(len(self.shift), 2**14):
             distance, ratio = self.separation(rows)
-            distance += extra * ((1 - _SHARED) * distance + _SHARED * mean)
             for name, column in columns.items():
                 column[rows] = formulas[name](distance, ratio)
         if self.ties is None:
@@ -142,8 +146,28 @@ class SignalLaw:
         return {name: np.minimum(column, most[name]) for name, column in columns.items()}
 
 
+@dataclass(frozen=True)
+class Mixture:
+    """Two estimates, of which the second is the right one with the chance `weight`."""
+
+    first: Law
+    second: Law
+    weight: float | np.ndarray
+
+    def _between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.asarray(first + self.weight * (second - first))
+
+    def separation(self) -> tuple[np.ndarray, np.ndarray]:
+        distance, ratio = map(self._between, self.first.separation(), self.second.separation())
+        return distance, ratio
+
+    def success(self, fpr: float, names: Iterable[str] = EXPOSURE) -> dict[str, np.ndarray]:
+        first, second = self.first.success(fpr, names), self.second.success(fpr, names)
+        return {name: self._between(first[name], second[name]) for name in first}
+
+
 def stronger(first: SignalLaw, second: SignalLaw) -> SignalLaw:
-    """For each record, the law that gives the more accurate attack. Neither may have a gain."""
+    """For each record, the law that gives the more accurate attack."""
     laws, name = (first, second), "attack_accuracy"
     is_first = np.greater(*(law.success(0.5, [name])[name] for law in laws))
     distance, ratio = np.where(is_first, first.separation(), second.separation())
@@ -152,17 +176,18 @@ def stronger(first: SignalLaw, second: SignalLaw) -> SignalLaw:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Generic[AnyLaw]):
     """A law, and what its estimator learned on the way."""
 
-    law: SignalLaw
+    law: AnyLaw
     columns: dict[str, np.ndarray]  # further scores of each record
     facts: dict[str, Any]
     notes: list[str] = field(default_factory=list)
+    tokens: Callable[[int], list[str]] | None = None  # a record's rare ones, by its row
 
 
 class Estimator(Protocol):
     """A way to learn the signal's law."""
 
-    def __call__(self, members: Labelled) -> Estimate:
+    def __call__(self, members: Labelled) -> Estimate[Law]:
         """The law of each record, from a model on all of its training records."""

@@ -21,7 +21,7 @@ def each_label(members: Labelled) -> Iterator[Labelled]:
         yield replace(members, reading=alone, task="classification", targets=labels)
 
 
-def joined(labels: Sequence[Estimate]) -> Estimate:
+def joined(labels: Sequence[Estimate[SignalLaw]]) -> Estimate[SignalLaw]:
     """One estimate from each label's. The loss is their sum, and so is all that is linear in it."""
     shift, inside, outside = (
         np.stack([getattr(each.law, name) for each in labels], 1)
@@ -41,7 +41,7 @@ def joined(labels: Sequence[Estimate]) -> Estimate:
     return Estimate(law, columns, facts, list(dict.fromkeys(n for e in labels for n in e.notes)))
 
 
-def in_deviance(estimate: Estimate, fit: Linearised) -> Estimate:
+def in_deviance(estimate: Estimate[SignalLaw], fit: Linearised) -> Estimate[SignalLaw]:
     """The columns of the working response's squared error, as those of the deviance."""
     columns = {name: values for name, values in estimate.columns.items() if name != "exact_gap"}
     columns |= {n: columns[n] * fit.curvature for n in ("gradient_norm", "influence", "newton")}

@@ -18,7 +18,7 @@ from mia.models.labels import Labelled
 from mia.models.model import Caveat
 from mia.models.predictions import bounded
 
-DEFAULT_REFITS = LEAST_REFITS = 8
+DEFAULT_REFITS = 8  # and the fewest that give a law by themselves
 LEAST_RECORDS = 20
 _PARTS = 8
 _TRENDS = (0.3, 1.2)  # what is believed of the shift at full size, over that at half
@@ -70,44 +70,73 @@ def _doubts(laws: Shrunk, own: np.ndarray) -> list[str]:
 
 
 @dataclass(frozen=True)
-class RefitEstimator:
-    """The law from `count` models of an `ensemble`, and the user's `own` records × signals."""
+class Refits:
+    """Trained refits, watched on the records that are `tried`: those that some of them lack."""
 
-    ensemble: Ensemble
-    own: np.ndarray
-    count: int
+    signals: np.ndarray  # models × records × signals
+    masks: np.ndarray  # models × records
+    half: np.ndarray  # which models had half of the records
+    own: np.ndarray  # the user's model's signals
+    tried: np.ndarray
+    is_residual: bool
+    notes: list[str]
 
-    def __call__(self, members: Labelled) -> Estimate:
-        labels, generator = strata(members), np.random.default_rng(0)
-        if (tried := ~alone(labels)).sum() < LEAST_RECORDS:
-            raise RefitError(
-                f"Refits need {LEAST_RECORDS} records that share their class with another, and "
-                f"there are {tried.sum()}. Take every record of so small a model as exposed."
-            )
-        large = all_but(labels, _PARTS, generator)[: self.count // _PARTS]
-        masks = np.r_[halves(labels, self.count - len(large), generator), large]
-        signals, done, notes = self.ensemble.train(masks, generator, "refits")
-        half = (np.arange(self.count) < self.count - len(large))[done]
-        signals = bounded(np.r_[signals, self.own[None]], members.task)[:, tried]
-        signals, own, masks = signals[:-1], signals[-1], masks[done][:, tried]
-        if (signals == signals[0]).all():
-            raise RefitError(
-                "All refits gave the very same signals, so they measure nothing. Each must be "
-                "trained afresh, on its own rows only: pass such a function as train=."
-            )
-        each = [shrunk(s.T, masks[half], members.task == "regression") for s in signals[half].T]
+    @property
+    def count(self) -> int:
+        """Of those that did not fail."""
+        return len(self.signals)
+
+    def raised(self, units: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What training raises, in one refit with and one without each record, and its mean rise."""
+        signals, masks = self.signals[self.half], self.masks[self.half]
+        if self.is_residual:
+            raised = -np.linalg.norm(signals if units is None else signals @ units, axis=2)
+        else:
+            raised = signals.mean(2)
+        rise = raised.mean(0, where=masks) - raised.mean(0, where=~masks)
+        moves, each = np.full(len(self.tried), rise.max()), np.arange(len(rise))
+        moves[self.tried] = rise
+        return raised[masks.argmax(0), each], raised[masks.argmin(0), each], moves
+
+    def estimate(self) -> Estimate[SignalLaw]:
+        """The law that they give by themselves."""
+        signals, masks, half = self.signals, self.masks, self.half
+        each = [shrunk(s.T, masks[half], self.is_residual) for s in signals[half].T]
         laws = Shrunk(
             *(np.stack(v, 1) for v in zip(*(vars(e).values() for e in each), strict=True))
         )
-        trend = _trend(laws, own, signals[~half], masks[~half])
-        law = _at_full_size(laws, trend, _ties(signals[half], masks[half]), tried)
-        if not tried.all():
+        trend = _trend(laws, self.own, signals[~half], masks[~half])
+        law = _at_full_size(laws, trend, _ties(signals[half], masks[half]), self.tried)
+        notes = self.notes + _doubts(laws, self.own)
+        if lone := (~self.tried).sum():
             notes.append(
-                f"{(~tried).sum()} records are alone in their class. No refit could lack them, and "
+                f"{lone} records are alone in their class. No refit could lack them, and "
                 "a model that knows the class gives them away, so they count as certain."
             )
-        facts = {"estimator": "refits", "refits": int(done.sum()), "trend": trend}
-        return Estimate(law, {"separation": law.separation()[0]}, facts, notes + _doubts(laws, own))
+        facts = {"estimator": "refits", "refits": self.count, "trend": trend}
+        return Estimate(law, {"separation": law.separation()[0]}, facts, notes)
+
+
+def refit(ensemble: Ensemble, members: Labelled, own: np.ndarray, count: int) -> Refits:
+    """Train `count` models of an `ensemble`, beside the user's `own` records × signals."""
+    labels, generator = strata(members), np.random.default_rng(0)
+    if (tried := ~alone(labels)).sum() < LEAST_RECORDS:
+        raise RefitError(
+            f"Refits need {LEAST_RECORDS} records that share their class with another, and "
+            f"there are {tried.sum()}. Take every record of so small a model as exposed."
+        )
+    large = all_but(labels, _PARTS, generator)[: count // _PARTS]
+    masks = np.r_[halves(labels, count - len(large), generator), large]
+    signals, done, notes = ensemble.train(masks, generator, "refits")
+    half = (np.arange(count) < count - len(large))[done]
+    signals = bounded(np.r_[signals, own[None]], members.task)[:, tried]
+    if (signals[:-1] == signals[0]).all():
+        raise RefitError(
+            "All refits gave the very same signals, so they measure nothing. Each must be "
+            "trained afresh, on its own rows only: pass such a function as train=."
+        )
+    is_residual = members.task == "regression"
+    return Refits(signals[:-1], masks[done][:, tried], half, signals[-1], tried, is_residual, notes)
 
 
 def _at_full_size(laws: Shrunk, trend: float, ties: np.ndarray, tried: np.ndarray) -> SignalLaw:

@@ -87,7 +87,7 @@ def _tensors(result: Any) -> list[torch.Tensor]:
 def _agree(first: torch.Tensor, second: torch.Tensor, terms: float = 0.0) -> bool:
     tolerance = max(8 * max(torch.finfo(t.dtype).eps for t in (first, second)), 1e-5)
     first, second = first.double(), second.double()
-    scale = max(float(second.nan_to_num(0, 0, 0).abs().max()), terms)
+    scale = max(float(second.detach().nan_to_num(0, 0, 0).abs().max()), terms)
     return torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
@@ -140,7 +140,7 @@ def _recomputed(call: HeadCall, ending: str) -> HeadCall:
     bias = None if layer.bias is None else layer.bias.to(precise)
     with torch.autocast(features.device.type, enabled=False):
         outputs = F.linear(features, weight, bias)
-    terms = float(features.nan_to_num(0, 0, 0).norm(dim=1).max() * weight.norm(dim=1).max())
+    terms = (features.nan_to_num(0, 0, 0).norm(dim=1).max() * weight.norm(dim=1).max()).item()
     if not _agree(outputs, call.outputs, terms):
         raise ValueError(
             f"The layer {call.name!r} does not compute weight × input + bias. Merge any adapter "

@@ -33,6 +33,25 @@ class LastLayer:
     solved: bool = False  # whether it was fitted alone, by a solver that seeks the minimum
 
 
+@dataclass(frozen=True)
+class Lookups:
+    """An entry for each row of an embedding table that a record's signal depends on."""
+
+    table: str
+    records: np.ndarray
+    tokens: np.ndarray  # the rows
+    squares: np.ndarray  # the squared length of the signal's gradient in that row
+    word: Callable[[int], str] | None = None
+
+    def name(self, token: int) -> str:
+        """What a reader would call a row."""
+        return self.word(token) if self.word else f"row {token} of {self.table}"
+
+    def part(self, rows: np.ndarray) -> "Lookups":
+        """Numbered among the records that the mask `rows` marks, which must own every entry."""
+        return replace(self, records=np.cumsum(rows)[self.records] - 1)
+
+
 @dataclass
 class Reading:
     """A model's outputs on some records, and what the model says about its training."""
@@ -54,12 +73,22 @@ class Reading:
     ids: pd.Index | None = None
     record: Callable[[int], Any] | None = None  # a record's inputs, by its row
     notes: list[str] = field(default_factory=list)
+    # From the signal's gradient in each record's outputs to the tables that may have been trained.
+    look_up: Callable[[np.ndarray], list[Lookups]] | None = None
+    assumed: list[str] = field(default_factory=list)  # of those tables, once `look_up` has run
 
     def part(self, rows: np.ndarray) -> "Reading":
-        """The outputs, targets and last layer of some of the records."""
+        """The same for the records that the mask `rows` marks."""
         layer = self.layer and replace(self.layer, features=self.layer.features[rows])
         targets = None if self.targets is None else as_array(self.targets)[rows]
-        kept = {"outputs": self.outputs[rows], "targets": targets, "layer": layer}
+        kept: dict[str, Any] = {"outputs": self.outputs[rows], "targets": targets, "layer": layer}
+        if look_up := self.look_up:
+
+            def among(directions: np.ndarray) -> list[Lookups]:
+                (whole := np.zeros(self.outputs.shape))[rows] = directions
+                return [table.part(rows) for table in look_up(whole)]
+
+            kept["look_up"] = among
         return replace(self, **kept, sample_weight=None, predict=None, ids=None)
 
 

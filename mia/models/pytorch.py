@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,16 @@ from mia.models.batches import Batches
 from mia.models.calling import Caller
 from mia.models.data import Data
 from mia.models.head import TIME_FIRST, HeadCall, candidates, confirm, watching
-from mia.models.model import Caveat, LastLayer, Reading
+from mia.models.lookups import LookupWatcher, may_have_learned, unchanged_rows
+from mia.models.model import Caveat, LastLayer, Lookups, Reading
 from mia.models.rows import Rows
 from mia.scores.records import check_size
 
 _RECORDS_READ_TWICE = 64
+_NO_GRADIENT = (
+    "The embeddings are not measured, since no gradient reaches them ({}). Records with rare words "
+    "or categories may be far more exposed than the numbers say. To measure them, pass train=."
+)
 
 
 def _is_from_opacus(module: nn.Module) -> bool:
@@ -73,6 +78,7 @@ class TorchModel:
     head: str | nn.Module | None = None
     preprocess: Callable[..., Any] | None = None
     batch_size: int = 64
+    initial: Any = None
 
     def read(self, data: Data) -> Reading:
         """The outputs and the last layer on every record, and the targets if batches hold them."""
@@ -101,6 +107,8 @@ class TorchModel:
     def _run(self, batches: Batches) -> Reading:
         model = _unwrapped(self.module)
         layers, caller = candidates(model, self.head), Caller(model, self.preprocess)
+
+        unchanged = unchanged_rows(model, self.initial)
 
         def run(inputs: Any, targets: Any) -> tuple[HeadCall, Any]:
             inputs, targets = caller.split(inputs, targets)
@@ -132,7 +140,59 @@ class TorchModel:
             reading.notes += batches.notes + (random := _randomness(run, batches, inputs))
             if not random and (backwards := batches.backwards(first)):
                 _check_apart(inputs[:first], run(*backwards)[0].features.cpu().numpy()[::-1])
+
+        def look_up(directions: np.ndarray) -> list[Lookups]:
+            try:
+                tables = _looked_up(model, unchanged, run, batches, directions)
+            except RuntimeError as error:
+                reading.assumed.append(Caveat(_NO_GRADIENT.format(error)))
+                return []
+            reading.assumed += _assumed(model, tables, self.initial is not None)
+            return [replace(table, word=caller.word_in(table.table)) for table in tables]
+
+        if may_have_learned(model, unchanged):
+            reading.look_up = look_up
         return reading
+
+
+def _looked_up(
+    model: nn.Module,
+    unchanged: Mapping[str, torch.Tensor],
+    run: Callable[[Any, Any], tuple[HeadCall, Any]],
+    batches: Batches,
+    directions: np.ndarray,
+) -> list[Lookups]:
+    """A second reading, with a pass back from each batch's signals to its tokens."""
+    watcher, start = LookupWatcher(model, unchanged), 0
+    # cuDNN takes a recurrent layer's gradient only in training mode.
+    recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
+    with (
+        torch.inference_mode(False),
+        _evaluating(model),
+        torch.enable_grad(),
+        torch.backends.cudnn.flags(False) if recurrent else nullcontext(),
+        progress("Embeddings", len(directions), "record") as bar,
+    ):
+        for batch in batches:
+            with watcher:
+                outputs = run(*batch)[0].outputs
+            own = torch.tensor(directions[start : (start := start + len(outputs))])
+            watcher.collect(outputs, own.to(outputs.device))
+            bar.update(len(outputs))
+    return watcher.tables()
+
+
+def _assumed(model: nn.Module, tables: list[Lookups], has_initial: bool) -> list[str]:
+    if has_initial or not tables:
+        return []
+    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+    names = [table.table for table in tables]
+    note = (
+        f"The embeddings in {', '.join(names[:3])}{' and others' * (len(names) > 3)} were taken "
+        "to have been trained on these records. If they were not, the numbers and their order "
+        "overstate rare words and categories: pass initial=, the network before training."
+    )
+    return [Caveat(f"{note} They are frozen now.") if frozen >= set(names) else note]
 
 
 def _randomness(

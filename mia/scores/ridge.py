@@ -14,8 +14,9 @@ from scipy.optimize import brentq
 from mia.scores.linalg import centred
 from mia.scores.problem import Problem
 
-_STATIONARY = 0.01  # the Newton decrement left per parameter. Early stopping leaves 0.05 or more.
-_EARLY_STOPPING = 4.5  # times the evidence's λ: the least worst error on two early-stopped probes
+# ``mia benchmark networks`` shows what these two rest on.
+STATIONARY = 0.01  # the most that a converged fit leaves of the Newton decrement, per parameter
+EARLY_STOPPING = 4.5  # times the evidence's λ
 
 
 class Ridges(NamedTuple):
@@ -24,6 +25,7 @@ class Ridges(NamedTuple):
     stationary: float  # −⟨∇L, θ⟩ / ‖θ‖², at which θ would be neither grown nor shrunk
     evidence: float  # MacKay's: λ‖θ‖² = Σ eₖ / (eₖ + λ), times the noise variance for regression
     auto: float  # the first if the fit is stationary at it, else from the second
+    left: float = 0.0  # the Newton decrement per parameter at the first, which decides that
 
 
 class _Fit(NamedTuple):
@@ -71,5 +73,6 @@ def infer_ridges(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) ->
     if expected(floor) > floor * norm:
         bracket = np.log([floor, 2 * expected(floor) / norm])
         evidence = math.exp(brentq(lambda t: expected(math.exp(t)) - math.exp(t) * norm, *bracket))
-    converged = left.sum() <= _STATIONARY * expected(stationary)
-    return Ridges(stationary, evidence, stationary if converged else _EARLY_STOPPING * evidence)
+    share = float(left.sum()) / max(expected(stationary), 1e-300)
+    auto = stationary if share <= STATIONARY else EARLY_STOPPING * evidence
+    return Ridges(stationary, evidence, auto, share)

@@ -1,0 +1,94 @@
+"""The signal's law one layer down: a row of an embedding table is fitted to the few who use it.
+
+Let g be the gradient of a record's signal in its token's row, and c the number of records that hold
+that token. The row's curvature grows as c, so a record with the pull p moves its own signal by
+
+    shift ∝ √p Σ ‖g‖² / c,
+
+and the c − 1 others, and the noise of training, by
+
+    spread² ∝ Σ ‖g‖² ((c − 1) / c² + noise).
+
+The chapter on embeddings derives both, and says what is empirical in them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from mia.attacks.signals import signal_gradient
+from mia.models.labels import Labelled
+from mia.models.model import Lookups
+
+_FEW = 5  # records that hold a token which is called rare
+
+
+@dataclass(frozen=True)
+class TableLaw:
+    """One table's part in each record's law, up to a factor that all records share."""
+
+    lookups: Lookups
+    shift: np.ndarray
+    others: np.ndarray  # the variance from the other holders of its tokens
+    total: np.ndarray  # Σ ‖g‖²
+    unit: float  # the mean of p ‖g‖², which makes the distance free of the vectors' scale
+
+    def distance(self, noise: float) -> np.ndarray:
+        """Shift over spread. A signal bends, so gradients above the mean count for no more."""
+        variance = (self.others + noise * self.total) * (1 + self.total / self.total.mean())
+        spread = np.sqrt(self.unit * variance)
+        return np.asarray(np.divide(self.shift, spread, np.zeros_like(spread), where=spread > 0))
+
+
+def _holders(lookups: Lookups) -> np.ndarray:
+    _, places, counts = np.unique(lookups.tokens, return_inverse=True, return_counts=True)
+    return np.asarray(counts[places])
+
+
+def table_laws(members: Labelled) -> list[TableLaw]:
+    """One for each table that may have been trained. It takes a pass back through the model."""
+    reading, signals = members.reading, members.signals().reshape(len(members.targets), -1)
+    if reading.look_up is None:
+        return []
+    if members.task == "multilabel":
+        directions = 2.0 * members.targets - 1
+    else:
+        directions = signal_gradient(reading.outputs, members.targets, members.task)
+    pulls = (-signals if members.task == "regression" else expit(-signals)).mean(1)
+    pulls = pulls * (1 if (weights := members.weights()) is None else weights)
+    laws = []
+    for lookups in reading.look_up(directions[:, -reading.outputs.shape[1] :]):
+        summed = partial(np.bincount, lookups.records, minlength=len(pulls))
+        squares, holders = lookups.squares, _holders(lookups)
+        sums = (summed(squares * each) for each in (1 / holders, (holders - 1) / holders**2, 1))
+        own, others, total = sums
+        unit = float(np.mean(pulls[lookups.records] * squares))
+        laws.append(TableLaw(lookups, np.sqrt(pulls) * own, others, total, unit))
+    return laws
+
+
+def rarest(laws: list[TableLaw], distances: np.ndarray) -> tuple[np.ndarray, Callable[[int], Any]]:
+    """Why each record's most telling table exposes it, or "", and a row's rare tokens there."""
+    telling = distances.argmax(0)
+    reasons = np.full(len(telling), "", object)
+    rare = []
+    for number, law in enumerate(laws):
+        lookups = law.lookups
+        entries = pd.DataFrame({"token": lookups.tokens, "holders": _holders(lookups)})
+        entries = entries.set_index(lookups.records)
+        entries = entries[(entries["holders"] <= _FEW) & (telling[lookups.records] == number)]
+        fewest = entries["holders"].groupby(level=0).min()
+        kind = "words" if len(lookups.records) > len(telling) else "category"
+        reasons[fewest.index] = np.where(fewest == 1, f"unique {kind}", f"rare {kind}")
+        rare.append(entries.sort_values("holders", kind="stable")["token"])
+
+    def tokens(row: int) -> list[str]:
+        own = rare[telling[row]]
+        return [laws[telling[row]].lookups.name(token) for token in own[own.index == row]]
+
+    return reasons, tokens
