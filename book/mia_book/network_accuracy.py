@@ -114,7 +114,8 @@ def _cost(case: Case) -> Mapping[str, Any]:
 
 def measure_case(case: Case, targets: int) -> tuple[dict[str, list[Any]], list[Any]]:
     """A case's rows of each table, and its targets' clues."""
-    audits, tables = [audited(case, number) for number in range(targets)], defaultdict(list)
+    audits = [audited(case, number) for number in range(targets)]
+    tables: dict[str, list[Any]] = defaultdict(list)
     for number, (clues, truth) in enumerate(audits):
         bands = band_rows(law := clues.law(), rates := truth["asr"].to_numpy(), truth)
         tables["bands"] += bands.assign(target=number).to_dict("records")
@@ -135,7 +136,8 @@ def measure_case(case: Case, targets: int) -> tuple[dict[str, list[Any]], list[A
 
 def measure_networks(store: str | Path | None = None) -> Run:
     """Measure every case with the constants in use, and fit those anew on the development ones."""
-    store, rows, fitted_on = Path(store or default_store()), defaultdict(list), []
+    store, fitted_on = Path(store or default_store()), []
+    rows: dict[str, list[Any]] = defaultdict(list)
     cases = [*development(store), *(recorded(name, store) for name in HELD_OUT)]
     with progress("Auditing", len(cases), "case") as bar:
         for case in cases:

@@ -66,7 +66,8 @@ def _errors(law: Law, truth: pd.DataFrame) -> np.ndarray:
     accuracy, power = law.success(PRINTED_FPR).values()
     bands, errors = np.array(list(band_weights(accuracy).values())), accuracy - truth["asr"]
     missed = bands @ (power - truth.get(f"tpr_{PRINTED_FPR:g}", power))
-    return np.r_[bands @ errors, _RECORD_WEIGHT * np.mean(errors**2) ** 0.5, _RATE_WEIGHT * missed]
+    typical = np.mean(errors**2) ** 0.5
+    return np.hstack([bands @ errors, _RECORD_WEIGHT * typical, _RATE_WEIGHT * missed])
 
 
 def fit(cases: Sequence[tuple[Case, Sequence[tuple[Clues, pd.DataFrame]]]]) -> pd.DataFrame:
@@ -82,7 +83,7 @@ def fit(cases: Sequence[tuple[Case, Sequence[tuple[Clues, pd.DataFrame]]]]) -> p
 
     def slopes(logs: np.ndarray) -> np.ndarray:  # wide steps, since records change bands
         steps = 0.05 * np.eye(len(logs))
-        return np.stack([errors(logs + step) - errors(logs - step) for step in steps], 1) / 0.1
+        return np.stack([(errors(logs + step) - errors(logs - step)) / 0.1 for step in steps], 1)
 
     found = least_squares(errors, np.log(list(_START.values())), slopes, ftol=1e-3, max_nfev=12)
     fitted = pd.Series(np.exp(found.x), list(_START))
@@ -90,7 +91,7 @@ def fit(cases: Sequence[tuple[Case, Sequence[tuple[Clues, pd.DataFrame]]]]) -> p
 
 
 def ridge_rows(case: Case) -> Iterator[Mapping[str, Any]]:
-    """For a model that is all last layer, its worst band at each multiple of the evidence's ridge."""
+    """A linear model's worst band at each multiple of the evidence's ridge."""
     estimator, members, _ = read(case, 0)
     problem, success = estimator.problem(members), case.truth["asr"].to_numpy()[case.members(0)]
     ridges = infer_ridges(problem, feature_gram(problem), head_weights(problem))

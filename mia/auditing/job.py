@@ -120,9 +120,8 @@ class Job:
     def watcher(self, like: Labelled) -> Callable[[Any], np.ndarray]:
         """A function from a model to all that an attack watches of every record."""
         task, classes = like.task, like.classes
-        job = replace(
-            self, model=None, head=self._head_name(), holdout=None, initial=None
-        )  # light, to be sent
+        # Without what is heavy, since it is sent to other processes.
+        job = replace(self, model=None, head=self._head_name(), holdout=None, initial=None)
 
         def watch(model: Any) -> np.ndarray:
             reading = job._open(model, last_layer=False).read(job.records)

@@ -71,7 +71,7 @@ def _audit(parser: argparse.ArgumentParser) -> None:
 def _benchmark(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True).add_argument
     which("setting", nargs="?",
-        help="a built-in setting, a .toml file or a table; or speed, refits or networks")  # fmt: skip
+        help="a built-in setting, a .toml file, a table, speed, refits or networks")  # fmt: skip
     which("--all", action="store_true", help="the paper's eight settings")
     add = parser.add_argument
     add("--scale", choices=("cpu", "paper"), default="cpu")

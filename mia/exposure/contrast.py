@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -34,7 +35,7 @@ class Contrast:
             "There are too few held-out records to measure what the earlier layers leak, so the "
             "numbers may still be too low. Pass more of them, or train= for refits."
         )
-        return [swapped] * (self.clarity < -3) + [rough] * (self.error > self.gain / 2)
+        return [*[swapped] * (self.clarity < -3), *[rough] * (self.error > self.gain / 2)]
 
 
 def _interval_distance(inside: np.ndarray, outside: np.ndarray) -> float:
@@ -73,4 +74,5 @@ def contrast(shift: np.ndarray, inside: np.ndarray, outside: np.ndarray, centred
 def pooled(contrasts: Sequence[Contrast]) -> Contrast:
     """The mean of several models' contrasts."""
     values = zip(*(vars(each).values() for each in contrasts), strict=True)
-    return Contrast(*(sum(each) / len(contrasts) for each in values))
+    means: list[Any] = [sum(each) / len(contrasts) for each in values]
+    return Contrast(*means)

@@ -42,9 +42,8 @@ TUNING = Tuning()
 def _rates(narrowing: float, doubt: float, fpr: float, name: str) -> np.ndarray:
     """A rate at each distance of the grid, averaged over what the true distance may be."""
     distances = np.outer(_GRID, np.exp(doubt * _NODES - doubt**2 / 2)).ravel()
-    law = SignalLaw(
-        distances, 1 / (1 + narrowing * distances), np.ones_like(distances), None, False
-    )
+    ratios = 1 / (1 + narrowing * distances)
+    law = SignalLaw(distances, ratios, np.ones_like(ratios), from_one_model=False)
     return np.asarray(law.success(fpr, [name])[name].reshape(-1, 3) @ _WEIGHTS / _WEIGHTS.sum())
 
 
@@ -113,7 +112,7 @@ class Clues:
             seen = Mixture(seen, RoughLaw(joined, tuning), share)
         if not (contrast := self.contrast):
             return seen
-        # Where training has drawn the members' signals together, a residual says less than leverage.
+        # Where training drew the members' signals together, a residual says less than leverage.
         kept = contrast.narrowing**2
         mixed = kept * _relative(self.own) + (1 - kept) * _relative(self.leverage)
         scores = _relative(np.hypot(self.own.mean() * mixed, tables))

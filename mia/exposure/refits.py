@@ -87,7 +87,7 @@ class Refits:
         return len(self.signals)
 
     def raised(self, units: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """What training raises, in one refit with and one without each record, and its mean rise."""
+        """What training raises: in a refit with each record, in one without, and its mean rise."""
         signals, masks = self.signals[self.half], self.masks[self.half]
         if self.is_residual:
             raised = -np.linalg.norm(signals if units is None else signals @ units, axis=2)

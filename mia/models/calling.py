@@ -145,7 +145,7 @@ class Caller:
 
     def word_in(self, table: str) -> Callable[[int], str] | None:
         """What names a table's rows, if it is the one that a known tokenizer feeds."""
-        tokenizer = vars(self).get("_tokenizer", self._preprocess)
+        tokenizer: Any = vars(self).get("_tokenizer", self._preprocess)
         rows = dict(self._model.named_parameters()).get(table, ())
         is_fed = hasattr(tokenizer, "convert_ids_to_tokens") and len(rows) >= len(tokenizer)
         return tokenizer.convert_ids_to_tokens if is_fed else None

@@ -37,7 +37,8 @@ def _as_bags(given: dict[str, Any], vectors: torch.Tensor, tokens: torch.Tensor)
     places = torch.arange(last, dtype=tokens.dtype, device=tokens.device).where(tokens >= 0, last)
     own = {"input": places.view_as(given["input"]), "weight": F.pad(vectors, (0, 0, 0, 1))}
     plain = {"max_norm": None, "scale_grad_by_freq": False, "sparse": False, "padding_idx": last}
-    return F.embedding_bag(**given | own | plain)
+    arguments: dict[str, Any] = given | own | plain
+    return F.embedding_bag(**arguments)
 
 
 class LookupWatcher(TorchFunctionMode):
