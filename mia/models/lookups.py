@@ -182,7 +182,8 @@ def unchanged_rows(model: nn.Module, initial: Any) -> dict[str, torch.Tensor]:
     unchanged = {}
     for name, rows in tables.items():
         # A wrapper or a head's model puts its own names before the backbone's.
-        known = [key for key in state if f".{name}".endswith(f".{key}") or key.endswith(f".{name}")]
+        keys = [key for key in state if "." in key]
+        known = [key for key in keys if f".{name}".endswith(f".{key}") or key.endswith(f".{name}")]
         if not known:
             raise ValueError(f"initial has no {name}. Pass this network as it was before training.")
         before = state[name if name in state else max(known, key=len)].to(rows)[: len(rows)]

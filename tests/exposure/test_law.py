@@ -12,7 +12,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import mia
 from mia.attacks import lira, success_rate, top_k_recall
 from mia.exposure import last_layer
-from mia.exposure.gain import learned_gain
 from mia.exposure.law import SignalLaw, accuracy, true_positive_rate
 from mia.scores.inverse import invert_hessian
 
@@ -40,14 +39,10 @@ def test_shift_and_spreads_match_a_sum_over_pairs(make_case, kind):
         np.testing.assert_allclose(spread, variances.sqrt(), rtol=1e-6)
 
 
-def test_the_distance_is_the_books_formula_and_a_gain_adds_to_it():
+def test_the_distance_is_the_books_formula():
     shift, ones = np.array([0.2, 1.0, 3.0]), np.ones(3)
     narrow = SignalLaw(shift, ones, 4 * ones).success(0.01)["attack_accuracy"]
     np.testing.assert_allclose(narrow, accuracy(shift / 10, ones / 4))
-    # At equal spreads the accuracy is Φ(d / 2). A gain of 5 makes the mean distance 5/3 as large.
-    gained = 2 * stats.norm.ppf(SignalLaw(shift, ones, ones, 5).success(0.01)["attack_accuracy"])
-    assert gained.mean() == pytest.approx(5 / 3 * shift.mean())
-    np.testing.assert_allclose(np.diff(gained), 7 / 6 * np.diff(shift))
 
 
 @given(st.floats(0, 5), st.floats(0.2, 1))
@@ -92,21 +87,6 @@ def test_a_classifiers_predicted_accuracy_is_near_what_lira_achieves(classes):
     assert measured[thirds[2]].mean() > measured[thirds[0]].mean() + 0.1
     for third in thirds:
         assert predicted[third].mean() == pytest.approx(measured[third].mean(), abs=0.04)
-
-
-def test_gain_is_the_gap_over_the_shift_and_1_without_a_gap():
-    inside, outside = np.random.default_rng(0).normal(size=(2, 40_000))
-    shift = np.full(len(inside), 0.1)
-    assert learned_gain(shift, inside + 0.5, outside)[0] == pytest.approx(5, abs=0.3)
-    assert learned_gain(shift, inside - 0.5, outside)[0] == 1
-
-
-def test_a_gain_that_could_be_chance_is_shrunk_by_its_standard_error():
-    samples = np.random.default_rng(0).normal(size=(2000, 2, 50))
-    gains, errors = np.array([learned_gain(np.full(50, 0.1), a + 0.6, b) for a, b in samples]).T
-    raw = ((samples[:, 0] - samples[:, 1]).mean(1) + 0.6) / 0.1
-    assert errors.mean() == pytest.approx(raw.std(), rel=0.05)
-    assert ((gains >= 1) & (gains <= np.maximum(raw, 1))).all() and gains.mean() < raw.mean() - 0.5
 
 
 def test_kronecker_blocks_are_those_of_its_dense_matrix(make_case):
