@@ -71,7 +71,9 @@ def _numbers(name: str, values: np.ndarray) -> np.ndarray:
     return np.where(pd.isna(values), np.nan, values).astype(np.float64)
 
 
-def read(matrix: Array, rows: slice, device: torch.device | str = "cpu") -> torch.Tensor:
+def read(
+    matrix: Array, rows: slice | np.ndarray, device: torch.device | str = "cpu"
+) -> torch.Tensor:
     """Some rows, as a float64 tensor of the caller's own."""
     part = matrix[rows]
     if isinstance(part, np.ndarray):

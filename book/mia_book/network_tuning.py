@@ -29,7 +29,7 @@ _START = {"by_thresholds": 0.5, "by_gain": 0.5, "shared": 0.5, "clarity": 5, "fa
 _START |= {"narrowing": 0.5, "doubt": 0.5, "tables": 2}
 _MULTIPLES = (1, 2, 4.5, 10, 20)
 # What an error counts for, beside one in a band's accuracy.
-_RECORD_WEIGHT, _RATE_WEIGHT, _RECORDED_WEIGHT = 2, 0.3, 1.6
+_RECORD_WEIGHT, _RATE_WEIGHT, _RECORDED_WEIGHT = 0.5, 0.2, 1.6
 
 
 @dataclass(frozen=True)
@@ -71,15 +71,16 @@ def _errors(law: Law, truth: pd.DataFrame) -> np.ndarray:
 
 
 def fit(cases: Sequence[tuple[Case, Sequence[tuple[Clues, pd.DataFrame]]]]) -> pd.DataFrame:
-    """Least squares on each case's errors, averaged over its targets, from a neutral start."""
+    """The least sum of each case's errors to the fourth power, since the aim is on the worst."""
 
     def errors(logs: np.ndarray) -> np.ndarray:
         tuning = replace(TUNING, **dict(zip(_START, np.exp(logs), strict=True)))
-        return np.concatenate([
+        each = np.concatenate([
             np.mean([_errors(clues.law(tuning), truth) for clues, truth in targets], 0)
             * (_RECORDED_WEIGHT if case.setting else 1)
             for case, targets in cases
         ])  # fmt: skip
+        return np.asarray(each * np.abs(each))
 
     def slopes(logs: np.ndarray) -> np.ndarray:  # wide steps, since records change bands
         steps = 0.05 * np.eye(len(logs))

@@ -33,6 +33,7 @@ class TableLaw:
     """One table's part in each record's law, up to a factor that all records share."""
 
     lookups: Lookups
+    holders: np.ndarray  # of each entry's token: records, or people where there are any
     shift: np.ndarray
     others: np.ndarray  # the variance from the other holders of its tokens
     total: np.ndarray  # Σ ‖g‖²
@@ -43,11 +44,6 @@ class TableLaw:
         variance = (self.others + noise * self.total) * (1 + self.total / self.total.mean())
         spread = np.sqrt(self.unit * variance)
         return np.asarray(np.divide(self.shift, spread, np.zeros_like(spread), where=spread > 0))
-
-
-def _holders(lookups: Lookups) -> np.ndarray:
-    _, places, counts = np.unique(lookups.tokens, return_inverse=True, return_counts=True)
-    return np.asarray(counts[places])
 
 
 def table_laws(members: Labelled) -> list[TableLaw]:
@@ -64,11 +60,12 @@ def table_laws(members: Labelled) -> list[TableLaw]:
     laws = []
     for lookups in reading.look_up(directions[:, -reading.outputs.shape[1] :]):
         summed = partial(np.bincount, lookups.records, minlength=len(pulls))
-        squares, holders = lookups.squares, _holders(lookups)
+        owners, squares = pd.Series(members.units[lookups.records]), lookups.squares
+        holders = owners.groupby(lookups.tokens).transform("nunique").to_numpy()
         sums = (summed(squares * each) for each in (1 / holders, (holders - 1) / holders**2, 1))
         own, others, total = sums
         unit = float(np.mean(pulls[lookups.records] * squares))
-        laws.append(TableLaw(lookups, np.sqrt(pulls) * own, others, total, unit))
+        laws.append(TableLaw(lookups, holders, np.sqrt(pulls) * own, others, total, unit))
     return laws
 
 
@@ -79,7 +76,7 @@ def rarest(laws: list[TableLaw], distances: np.ndarray) -> tuple[np.ndarray, Cal
     rare = []
     for number, law in enumerate(laws):
         lookups = law.lookups
-        entries = pd.DataFrame({"token": lookups.tokens, "holders": _holders(lookups)})
+        entries = pd.DataFrame({"token": lookups.tokens, "holders": law.holders})
         entries = entries.set_index(lookups.records)
         entries = entries[(entries["holders"] <= _FEW) & (telling[lookups.records] == number)]
         fewest = entries["holders"].groupby(level=0).min()

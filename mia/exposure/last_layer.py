@@ -20,9 +20,10 @@ import torch
 from sklearn.utils.extmath import row_norms
 
 from mia._arrays import read
-from mia.attacks.signals import residual, signal_gradient
+from mia.attacks.signals import residual
 from mia.exposure.fit import fit_notes, unfitted_share
-from mia.exposure.law import Estimate, SignalLaw
+from mia.exposure.law import Estimate, SignalLaw, as_law
+from mia.exposure.people import people_law, signal_direction
 from mia.exposure.reductions import each_label, in_deviance, joined
 from mia.models.labels import Labelled
 from mia.models.model import LastLayer
@@ -37,13 +38,6 @@ from mia.scores.weights import unshifted
 _SPOOL_BYTES = 2**24
 _LEAST_DIRECTION = 1e-5  # below this, a mixture of standardised residuals is rounding error
 _LAW = ("shift", "spread_in", "spread_out")
-
-
-def _signal_gradient(chunk: Chunk) -> torch.Tensor:
-    records = chunk.problem.records
-    outputs, targets = (read(a, chunk.rows).numpy() for a in (records.outputs, records.targets))
-    gradient = signal_gradient(outputs, targets, records.task)
-    return torch.from_numpy(gradient).to(chunk.problem.device)
 
 
 def _root_share(removal: Removal) -> torch.Tensor:
@@ -77,11 +71,22 @@ def _common_units(errors: np.ndarray) -> np.ndarray:
     )
 
 
-def last_layer_law(problem: Problem, names: Iterable[str], inverse: Inverse) -> Estimate[SignalLaw]:
-    """The law, with the paper's columns that `names` asks for."""
+def last_layer_law(
+    problem: Problem, names: Iterable[str], inverse: Inverse, people: np.ndarray | None = None
+) -> Estimate[SignalLaw]:
+    """The law, with the paper's columns that `names` asks for, and that of any `people`."""
+
+    def of_people(problem: Problem, law: SignalLaw) -> SignalLaw | None:
+        if people is None:
+            return None
+        if inverse.method == "kronecker":  # it has no blocks, so their distances add up at worst
+            return as_law(np.bincount(people, law.separation()[0]), np.ones(people.max() + 1))
+        return people_law(problem, inverse.hessian, people)
+
     records, facts = problem.records, {"ridge": inverse.ridge, "method": inverse.method}
     if problem.classes or records.outputs.shape[1] == 1:
-        return Estimate(*_law_and_columns(problem, names, inverse), facts)
+        law, columns = _law_and_columns(problem, names, inverse)
+        return Estimate(law, columns, facts, people=of_people(problem, law))
     # An attacker sees all outputs, whatever their units. They share one Hessian, so any mixture of
     # them is fitted by the same mixture of weights.
     columns = baselines(problem, names)
@@ -91,7 +96,7 @@ def last_layer_law(problem: Problem, names: Iterable[str], inverse: Inverse) -> 
     errors = errors @ (units := _common_units(errors))
     mixed = replace(problem, records=replace(records, outputs=0 * errors, targets=errors))
     law, _ = _law_and_columns(mixed, [], inverse._replace(untaken_step=None))
-    return Estimate(replace(law, units=units), columns, facts)
+    return Estimate(replace(law, units=units), columns, facts, people=of_people(mixed, law))
 
 
 def _law_and_columns(
@@ -100,7 +105,7 @@ def _law_and_columns(
     columns = baselines(problem, [*names, *_LAW])
     # What the second pass needs of each record waits on disk, not in memory.
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        each = removals(problem, inverse, columns, _signal_gradient)
+        each = removals(problem, inverse, columns, signal_direction)
         variances = inverse.hessian.sandwich(_pulls(each, columns, spool))
         spool.seek(0)
         for chunk in problem.chunks("Attack accuracy", inverse.hessian.chunk_size):
@@ -144,7 +149,7 @@ class LastLayerEstimator:
             return joined([self(one) for one in each_label(members)])
         layer = _layer_of(members)
         problem, inverse = (self._dual if layer.dual else self._primal)(members)
-        estimate = last_layer_law(problem, column_names(members.loss_task), inverse)
+        estimate = last_layer_law(problem, column_names(members.loss_task), inverse, members.people)
         unfitted = unfitted_share(problem, inverse, layer, estimate.columns["influence"])
         notes = fit_notes(unfitted, layer)
         if inverse.method == "kronecker":

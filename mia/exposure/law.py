@@ -166,13 +166,18 @@ class Mixture:
         return {name: self._between(first[name], second[name]) for name in first}
 
 
-def stronger(first: SignalLaw, second: SignalLaw) -> SignalLaw:
+def as_law(distance: np.ndarray, ratio: np.ndarray, ties: np.ndarray | None = None) -> SignalLaw:
+    """The law with this separation."""
+    return SignalLaw(distance, ratio, np.ones_like(ratio), from_one_model=False, ties=ties)
+
+
+def stronger(first: Law, second: Law) -> SignalLaw:
     """For each record, the law that gives the more accurate attack."""
     laws, name = (first, second), "attack_accuracy"
     is_first = np.greater(*(law.success(0.5, [name])[name] for law in laws))
+    ties = [0 if (each := getattr(law, "ties", None)) is None else each for law in laws]
     distance, ratio = np.where(is_first, first.separation(), second.separation())
-    ties = np.where(is_first, *(0 if law.ties is None else law.ties for law in laws))
-    return SignalLaw(distance, ratio, np.ones_like(ratio), from_one_model=False, ties=ties)
+    return as_law(distance, ratio, np.where(is_first, *ties))
 
 
 @dataclass(frozen=True)
@@ -184,6 +189,7 @@ class Estimate(Generic[AnyLaw]):
     facts: dict[str, Any]
     notes: list[str] = field(default_factory=list)
     tokens: Callable[[int], list[str]] | None = None  # a record's rare ones, by its row
+    people: Law | None = None  # the law of each person, if the records have any
 
 
 class Estimator(Protocol):

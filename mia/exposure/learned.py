@@ -8,13 +8,17 @@ import numpy as np
 from mia.exposure.contrast import Contrast, contrast, pooled
 from mia.exposure.embeddings import rarest, table_laws
 from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import Estimate, Law, Mixture, SignalLaw
-from mia.exposure.network import TUNING, Clues
+from mia.exposure.law import Estimate, Law, Mixture, SignalLaw, stronger
+from mia.exposure.network import TUNING, Clues, RoughLaw
 from mia.exposure.refits import DEFAULT_REFITS, Refits
 from mia.models.labels import Labelled
 from mia.models.model import Caveat
 
 _EVENLY_FITTED = 0.5  # the members' spread over the others', below which the order was poor
+_ROUGH_PEOPLE = (
+    "One network cannot show how far its earlier layers learn a person from several records, so "
+    "the numbers for people may be too low. Pass train= for eight refits, which split by person."
+)
 
 
 def _held_out(law: SignalLaw, members: Labelled, others: Labelled) -> Contrast:
@@ -60,11 +64,19 @@ class LearnedEstimator:
         if found := clues.contrast:
             facts |= {"gain": found.gain, "gain_source": source}
             notes += found.doubts() if self.held_out else []
+        if (people := last.people) and members.people is not None and law is not last.law:
+            # What the earlier layers add to each record is taken as independent of the others'.
+            added = np.bincount(members.people, (law.separation()[0] ** 2 - clues.own**2).clip(0))
+            rough = RoughLaw(np.sqrt(people.separation()[0] ** 2 + added), TUNING)
+            people = stronger(rough, people)
+            if not self.refits or clues.moves is not None:
+                notes.append(Caveat(_ROUGH_PEOPLE))
         if refits := self.refits:
             facts, notes = facts | {"refits": refits.count}, notes + refits.notes
         if refits and clues.moves is None:
             measured = refits.estimate()
             law = Mixture(law, measured.law, refits.count / (refits.count + TUNING.worth))
+            people = people and measured.people and stronger(measured.people, people)
             facts, notes = facts | measured.facts, list(dict.fromkeys(notes + measured.notes))
         elif found and found.narrowing < _EVENLY_FITTED:
             notes.append(
@@ -76,4 +88,6 @@ class LearnedEstimator:
             )
         if law is not last.law:
             columns["separation"] = law.separation()[0]
-        return Estimate(law, columns, facts, notes + last.notes + members.reading.assumed, tokens)
+        return Estimate(
+            law, columns, facts, notes + last.notes + members.reading.assumed, tokens, people
+        )

@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 
 from mia.exposure.contrast import Contrast
 from mia.exposure.embeddings import TableLaw
-from mia.exposure.law import EXPOSURE, Law, Mixture, SignalLaw
+from mia.exposure.law import EXPOSURE, Law, Mixture, SignalLaw, as_law
 
 _GRID = np.r_[0, np.geomspace(1e-3, 100, 400)]  # distances at which the rates are tabulated
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(3)
@@ -23,14 +23,14 @@ _HIGHEST_LEVEL = 0.995
 class Tuning:
     """The empirical constants. ``mia benchmark networks`` fits them on development cases."""
 
-    by_thresholds: float = 0.49  # the mean distance, per unit of the contrast's
-    by_gain: float = 0.6  # and per unit of the last layer's, times the root of the gain
-    shared: float = 0.35  # what every record has of it, beside a mean of 1 that varies
-    clarity: float = 10.0  # at which the quantiles' profile counts as much as the scores' own
-    fading: float = 0.4  # how fast the last layer's law gives way as the gain rises
-    narrowing: float = 0.86  # a distance d comes with a ratio of spreads of 1 / (1 + this × d)
-    doubt: float = 0.57  # the standard deviation of a record's log distance, given all we see
-    tables: float = 3.0  # the scale of a table's distance
+    by_thresholds: float = 0.59  # the mean distance, per unit of the contrast's
+    by_gain: float = 0.59  # and per unit of the last layer's, times the root of the gain
+    shared: float = 0.42  # what every record has of it, beside a mean of 1 that varies
+    clarity: float = 9.7  # at which the quantiles' profile counts as much as the scores' own
+    fading: float = 0.31  # how fast the last layer's law gives way as the gain rises
+    narrowing: float = 0.95  # a distance d comes with a ratio of spreads of 1 / (1 + this × d)
+    doubt: float = 0.48  # the standard deviation of a record's log distance, given all we see
+    tables: float = 3.4  # the scale of a table's distance
     noise: float = 0.1  # training's own, in a row of a table
     worth: float = 6.0  # of one model's order, in refits
 
@@ -42,8 +42,7 @@ TUNING = Tuning()
 def _rates(narrowing: float, doubt: float, fpr: float, name: str) -> np.ndarray:
     """A rate at each distance of the grid, averaged over what the true distance may be."""
     distances = np.outer(_GRID, np.exp(doubt * _NODES - doubt**2 / 2)).ravel()
-    ratios = 1 / (1 + narrowing * distances)
-    law = SignalLaw(distances, ratios, np.ones_like(ratios), from_one_model=False)
+    law = as_law(distances, 1 / (1 + narrowing * distances))
     return np.asarray(law.success(fpr, [name])[name].reshape(-1, 3) @ _WEIGHTS / _WEIGHTS.sum())
 
 

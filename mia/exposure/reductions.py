@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mia.exposure.law import Estimate, SignalLaw
+from mia.exposure.people import together
 from mia.models.labels import Labelled
 from mia.models.tweedie import Linearised
 
@@ -38,7 +39,9 @@ def joined(labels: Sequence[Estimate[SignalLaw]]) -> Estimate[SignalLaw]:
         "ridge": float(np.median([each.facts["ridge"] for each in labels])),
         "unfitted": max(each.facts["unfitted"] for each in labels),
     }
-    return Estimate(law, columns, facts, list(dict.fromkeys(n for e in labels for n in e.notes)))
+    notes = list(dict.fromkeys(note for each in labels for note in each.notes))
+    people = [each.people for each in labels if each.people]
+    return Estimate(law, columns, facts, notes, people=together(people) if people else None)
 
 
 def in_deviance(estimate: Estimate[SignalLaw], fit: Linearised) -> Estimate[SignalLaw]:

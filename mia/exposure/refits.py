@@ -6,12 +6,13 @@ left near the full size: all of it for a forest, and about half for a linear mod
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from mia.exposure.ensemble import Ensemble, RefitError
-from mia.exposure.law import Estimate, SignalLaw
+from mia.exposure.law import Estimate, SignalLaw, as_law
 from mia.exposure.shrinkage import Shrunk, shrunk
 from mia.exposure.splits import all_but, alone, halves, strata
 from mia.models.labels import Labelled
@@ -21,6 +22,7 @@ from mia.models.predictions import bounded
 DEFAULT_REFITS = 8  # and the fewest that give a law by themselves
 LEAST_RECORDS = 20
 _PARTS = 8
+_CORRELATION_FREEDOM = 6  # the prior's, for how alike a person's signals move
 _TRENDS = (0.3, 1.2)  # what is believed of the shift at full size, over that at half
 _NOT_MEMBERS = (
     "The model treats these records as its refits treat those that they never saw. Either they are "
@@ -80,6 +82,7 @@ class Refits:
     tried: np.ndarray
     is_residual: bool
     notes: list[str]
+    people: np.ndarray | None
 
     @property
     def count(self) -> int:
@@ -114,19 +117,51 @@ class Refits:
                 "a model that knows the class gives them away, so they count as certain."
             )
         facts = {"estimator": "refits", "refits": self.count, "trend": trend}
-        return Estimate(law, {"separation": law.separation()[0]}, facts, notes)
+        people = None if self.people is None else self._of_people(self.people, laws, law)
+        return Estimate(law, {"separation": law.separation()[0]}, facts, notes, people=people)
+
+    def _of_people(self, people: np.ndarray, laws: Shrunk, law: SignalLaw) -> SignalLaw:
+        """The attacker adds up a person's signals, each weighed by its distance.
+
+        Signals that move together tell less than independent ones. How far a person's do is
+        measured in the refits, and shrunk toward that of all people.
+        """
+        signals, masks = self.signals[self.half], self.masks[self.half, :, None]
+        means = np.where(masks, *(signals.mean(0, where=side) for side in (masks, ~masks)))
+        spreads = np.sqrt(np.where(masks, laws.variance_in, laws.variance_out))
+        noise = np.zeros((len(signals), len(people)))
+        noise[:, self.tried] = (np.sign(laws.shift) * (signals - means) / spreads).sum(2)
+        distance, ratio = law.separation()
+        summed = partial(np.bincount, people)
+        apart, aligned = summed(distance**2), summed(distance) ** 2
+        # Σ over pairs of rows of d d' times their covariance, and what that would be at most.
+        pairs = sum(summed(distance * e) ** 2 - summed((distance * e) ** 2) for e in noise)
+        sizes = distance * np.linalg.norm(noise, axis=0)
+        most = summed(sizes) ** 2 - summed(sizes**2)
+        own = np.divide(pairs, most, np.zeros(len(most)), where=most > 1e-9 * summed(sizes**2))
+        common, freedom = own.sum() / max(np.count_nonzero(own), 1), len(signals) - 2
+        alike = (freedom * own + _CORRELATION_FREEDOM * common) / (freedom + _CORRELATION_FREEDOM)
+        variance = apart + alike.clip(0, 1) * (aligned - apart)
+        joint = np.divide(apart, np.sqrt(variance), np.zeros(len(apart)), where=apart > 0)
+        np.maximum.at(joint, people, distance)
+        weights = distance**2 + 1e-12
+        ties = np.ones(len(joint))
+        np.minimum.at(ties, people, 0 if law.ties is None else law.ties)
+        return as_law(joint, summed(weights * ratio) / summed(weights), ties)
 
 
 def refit(ensemble: Ensemble, members: Labelled, own: np.ndarray, count: int) -> Refits:
     """Train `count` models of an `ensemble`, beside the user's `own` records × signals."""
     labels, generator = strata(members), np.random.default_rng(0)
-    if (tried := ~alone(labels)).sum() < LEAST_RECORDS:
+    if (shared := ~alone(labels)).sum() < LEAST_RECORDS:
+        units = "records" if members.people is None else "people"
         raise RefitError(
-            f"Refits need {LEAST_RECORDS} records that share their class with another, and "
-            f"there are {tried.sum()}. Take every record of so small a model as exposed."
+            f"Refits need {LEAST_RECORDS} {units} that share their class with another, and "
+            f"there are {shared.sum()}. Take every record of so small a model as exposed."
         )
     large = all_but(labels, _PARTS, generator)[: count // _PARTS]
-    masks = np.r_[halves(labels, count - len(large), generator), large]
+    masks = np.r_[halves(labels, count - len(large), generator), large][:, members.units]
+    tried = shared[members.units]
     signals, done, notes = ensemble.train(masks, generator, "refits")
     half = (np.arange(count) < count - len(large))[done]
     signals = bounded(np.r_[signals, own[None]], members.task)[:, tried]
@@ -135,8 +170,8 @@ def refit(ensemble: Ensemble, members: Labelled, own: np.ndarray, count: int) ->
             "All refits gave the very same signals, so they measure nothing. Each must be "
             "trained afresh, on its own rows only: pass such a function as train=."
         )
-    is_residual = members.task == "regression"
-    return Refits(signals[:-1], masks[done][:, tried], half, signals[-1], tried, is_residual, notes)
+    watched = signals[:-1], masks[done][:, tried], half, signals[-1]
+    return Refits(*watched, tried, members.task == "regression", notes, members.people)
 
 
 def _at_full_size(laws: Shrunk, trend: float, ties: np.ndarray, tried: np.ndarray) -> SignalLaw:

@@ -1,18 +1,26 @@
-"""Which records each further model trains on. Every model gets every class."""
+"""Which units, records or whole people, each further model trains on. Every model gets every class."""
 
 import numpy as np
+from scipy import sparse
 
 from mia.models.labels import Labelled
 
 
 def strata(members: Labelled) -> np.ndarray:
-    """A number for each record's class. Of several labels, that is the rarest value that it has."""
+    """A number for each unit's class. Of several, that is the rarest value that it has."""
     if members.task == "multilabel":
-        values = np.c_[members.targets, 1 - members.targets] > 0
-        counts = values.sum(0)
-        rarest = np.where(values, counts, np.inf).argmin(1)
-        return np.asarray(np.where(alone(rarest) & (counts[rarest] > 1), counts.argmax(), rarest))
-    return np.zeros(len(members.targets), int) if members.labels is None else members.labels
+        values = sparse.csr_array(np.c_[members.targets, 1 - members.targets] > 0)
+    elif members.labels is None:
+        return np.zeros(members.units.max() + 1, int)
+    elif members.people is None:
+        return members.labels
+    else:
+        values = sparse.eye_array(members.labels.max() + 1, format="csr")[members.labels]
+    owners = sparse.eye_array(members.units.max() + 1, format="csr")[members.units]
+    values = (owners.T @ values) > 0
+    counts = values.sum(0)
+    rarest = (values * (1 / np.maximum(counts, 1))).tocsr().argmax(1)
+    return np.asarray(np.where(alone(rarest) & (counts[rarest] > 1), counts.argmax(), rarest))
 
 
 def _shuffled_classes(labels: np.ndarray, generator: np.random.Generator) -> list[np.ndarray]:

@@ -31,6 +31,12 @@ class Labelled:
     classes: list[Any] | None = None  # and their names
     class_weight: np.ndarray | None = None
     linearised: Linearised | None = None  # of a Tweedie regression, whose response is `targets`
+    people: np.ndarray | None = None  # each record's person, numbered from 0
+
+    @property
+    def units(self) -> np.ndarray:
+        """For each record, the number of what is in or out as a whole: its person, or itself."""
+        return np.arange(len(self.targets)) if self.people is None else self.people
 
     @property
     def loss_task(self) -> str:

@@ -39,6 +39,14 @@ class WideProblem(Problem):
         return torch.cat([pulls.sum(0, keepdim=True), rest]) if self.intercept else rest
 
 
+def _check_memory(count: int, bytes_per_pair: float) -> None:
+    if (needed := bytes_per_pair * count**2) > (free := psutil.virtual_memory().available):
+        raise MemoryError(
+            f"{count:,} records with more features need about {needed / 1e9:.1f} GB, and "
+            f"{free / 1e9:.1f} GB is free. Audit with refits=8, or use a larger machine."
+        )
+
+
 class DualHessian:
     """Regression, and two classes as the difference of their logits. The ridge must be above 0."""
 
@@ -46,11 +54,7 @@ class DualHessian:
 
     def __init__(self, problem: WideProblem, ridge: float) -> None:
         count, rows = len(problem.records), problem.wide
-        if (needed := 8.5 * count**2) > (free := psutil.virtual_memory().available):
-            raise MemoryError(
-                f"{count:,} records with more features need about {needed / 1e9:.1f} GB, and "
-                f"{free / 1e9:.1f} GB is free. Audit with refits=8, or use a larger machine."
-            )
+        _check_memory(count, 8.5)
         self._problem, self._ridge = problem, ridge / 2 if problem.classes else ridge
         weights = torch.cat([c.weight * c.loss.mean_curvature for c in problem.chunks("Weights")])
         squares = torch.as_tensor(problem.records.features)[:, 0].square()
@@ -89,6 +93,18 @@ class DualHessian:
             self._ridge
         )
         return torch.from_numpy(np.r_[first / total - mean.T @ step, step] if free else step)
+
+    @cached_property
+    def _factor(self) -> torch.Tensor:
+        _check_memory(len(self._root), 32)
+        hat = -self._ridge * self._inverse
+        hat.diagonal().add_(1)
+        values, vectors = torch.linalg.eigh(hat)
+        factor: torch.Tensor = vectors.mul_(values.clamp_min(0).sqrt()).div_(self._root[:, None])
+        return factor
+
+    def whitened(self, chunk: Chunk) -> torch.Tensor:
+        return self._factor[chunk.rows, None]
 
     def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
         scaled = torch.cat([pull.square().mean(1) for _, pull in pulls]) / self._root.square()

@@ -39,6 +39,9 @@ class Hessian(Protocol):
     def solve(self, gradient: torch.Tensor) -> torch.Tensor:
         """H⁻¹ times a width × outputs matrix."""
 
+    def whitened(self, chunk: Chunk) -> torch.Tensor:
+        """Records × outputs × parameters: the Zᵢ for which Hᵢⱼ = Zᵢ Zⱼᵀ."""
+
     def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
         """From every record's uⱼ, a function that gives Σ_{j≠i} (vᵀ Hᵢⱼ uⱼ)².
 
@@ -89,6 +92,9 @@ class ScalarHessian:
 
     def solve(self, gradient: torch.Tensor) -> torch.Tensor:
         return torch.cholesky_solve(gradient, self._whiten.factor)
+
+    def whitened(self, chunk: Chunk) -> torch.Tensor:
+        return self._whiten(chunk.design)[:, None].contiguous()
 
     def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
         # Several outputs share one variance, as if their noise were alike.

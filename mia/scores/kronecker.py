@@ -62,6 +62,9 @@ class KroneckerHessian:
     def solve(self, gradient: torch.Tensor) -> torch.Tensor:
         return self._basis @ (self._inverse * (self._basis.T @ gradient))
 
+    def whitened(self, chunk: Chunk) -> torch.Tensor:
+        raise NotImplementedError("An averaged Hessian has no blocks between records.")
+
     def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
         middle = torch.zeros_like(self._inverse)
         for chunk, pull in pulls:

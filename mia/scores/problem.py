@@ -100,10 +100,10 @@ class Problem:
 
 @dataclass(frozen=True)
 class Chunk:
-    """A few consecutive records. Each part is read when it is first used."""
+    """A few records. Each part is read when it is first used."""
 
     problem: Problem
-    rows: slice
+    rows: Any  # a slice, or their positions
 
     @cached_property
     def design(self) -> torch.Tensor:
@@ -125,7 +125,8 @@ class Chunk:
         """Each record's weight in the training loss."""
         weights, device = self.problem.records.weights, self.problem.device
         if weights is None:
-            return torch.ones(self.rows.stop - self.rows.start, dtype=torch.float64, device=device)
+            count = len(self.problem.records.outputs[self.rows])
+            return torch.ones(count, dtype=torch.float64, device=device)
         return read(weights, self.rows, device)[:, 0]
 
     @cached_property

@@ -5,6 +5,7 @@ carry the penalty λ(I − 11ᵀ/m), the least that any shift of their weights c
 """
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import torch
 
@@ -98,6 +99,15 @@ class SoftmaxHessian:
             self._whiten.factor.T, whitened.T, upper=True
         )
         return step
+
+    @cached_property
+    def _root(self) -> torch.Tensor:
+        """Features × (classes × parameters), of a factor of H⁻¹."""
+        root = factorize(self._inverse.clone())[0].reshape(self._free, self._problem.width, -1)
+        return root.transpose(0, 1).flatten(1)
+
+    def whitened(self, chunk: Chunk) -> torch.Tensor:
+        return (self._whiten(chunk.design) @ self._root).unflatten(1, (self._free, -1))
 
     def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
         first, second = self._pairs

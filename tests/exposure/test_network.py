@@ -46,7 +46,9 @@ def test_rare_words_are_found_and_their_level_is_near_liras():
     model, measured = attacked()
     result = mia.audit(model, DATA, holdout=HOLDOUT)
     predicted = result.table["attack_accuracy"].to_numpy()
-    assert spearman(measured, predicted) > max(0.6, spearman(measured, result.table["newton"]) + 0.2)
+    assert spearman(measured, predicted) > max(
+        0.6, spearman(measured, result.table["newton"]) + 0.2
+    )
     assert predicted.mean() == pytest.approx(measured.mean(), abs=0.08)
     # The middle is understated where words are learned from scratch, as the chapter reports.
     for third in np.array_split(np.argsort(predicted), 3):

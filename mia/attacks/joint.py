@@ -1,0 +1,58 @@
+"""An attack on units with several signals, such as a person's records."""
+
+import numpy as np
+
+from mia._arrays import slices
+
+_FOLDS = 8
+_SHRINKAGE = 0.03  # toward uncorrelated signals, for each signal that a model has to account for
+_CELLS = 2**22
+
+
+def _ratios(signals: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Units × models, from units × models × signals."""
+    centred = signals - signals.mean(1, keepdims=True)
+    scales = centred.std(1, keepdims=True)
+    centred /= np.where(scales > 0, scales, 1)
+    units, models, width = centred.shape
+    shrinkage = _SHRINKAGE * width / models
+    if width > models:  # nothing is lost in the span of the models' own signals
+        centred = np.linalg.qr(centred.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+    ratios, folds = np.empty((units, models)), np.arange(models) % _FOLDS
+    for fold in range(_FOLDS):
+        known, inside = centred[:, folds != fold], members[:, folds != fold, None]
+        counts = [np.maximum(side.sum(1, keepdims=True), 1) for side in (inside, ~inside)]
+        means = [
+            (known * s).sum(1, keepdims=True) / n
+            for s, n in zip((inside, ~inside), counts, strict=True)
+        ]
+        noise = known - np.where(inside, *means)
+        covariance = noise.swapaxes(1, 2) @ noise / len(known[0])
+        size = np.trace(covariance, axis1=1, axis2=2)[:, None, None] / width
+        covariance += (shrinkage * size + 1e-12) * np.eye(covariance.shape[1])
+        direction = np.linalg.solve(covariance, np.subtract(*means).swapaxes(1, 2))
+        squares, logs = np.square(noise @ direction), []
+        for side, count, mean in zip((inside, ~inside), counts, means, strict=True):
+            own = (squares * side).sum(1, keepdims=True)
+            variance = (own + squares.mean(1, keepdims=True)) / (count + 1) + 1e-30
+            errors = (centred[:, folds == fold] - mean) @ direction
+            logs.append(-(errors**2 / variance + np.log(variance))[..., 0] / 2)
+        ratios[:, folds == fold] = np.subtract(*logs)
+    return ratios
+
+
+def joint_lira(signals: np.ndarray, members: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Models × units: LiRA along Fisher's direction, both fitted without the attacked model.
+
+    `signals` is models × records × signals, `members` is models × units, and `units` numbers each
+    record's unit from 0.
+    """
+    order, sizes = np.argsort(units, kind="stable"), np.bincount(units)
+    starts, ratios = np.cumsum(sizes) - sizes, np.empty(members.shape)
+    for size in np.unique(sizes):
+        alike = np.flatnonzero(sizes == size)
+        for part in slices(len(alike), max(1, _CELLS // (size * signals[:, 0].size))):
+            own = signals[:, order[starts[alike[part], None] + np.arange(size)]].swapaxes(0, 1)
+            own = own.reshape(*own.shape[:2], -1).astype(float)
+            ratios[:, alike[part]] = _ratios(own, members[:, alike[part]].T).T
+    return ratios
