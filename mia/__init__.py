@@ -1,7 +1,7 @@
 """Which of my records does this model expose?
 
 ``mia.audit`` answers for a model and its training data, and ``mia.score`` for arrays.
-``mia.verify`` checks the answer with a real attack.
+``mia.verify`` checks the answer with a real attack, and ``mia.compare`` sets answers side by side.
 """
 
 import importlib
@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mia import attacks, theory
-    from mia.auditing import Audit, audit, score, verify
+    from mia.auditing import Audit, audit, compare, score, verify
 
 __version__ = "0.2.0"
-__all__ = ["Audit", "attacks", "audit", "score", "theory", "verify"]
+__all__ = ["Audit", "attacks", "audit", "compare", "score", "theory", "verify"]
 
 
 def __getattr__(name: str) -> Any:

@@ -59,7 +59,7 @@ for model in (Ridge(0.1).fit(X, y), forest):
 import numpy as np
 import pandas as pd
 
-from mia.auditing.report import TOLERANCE
+from mia.auditing.words import TOLERANCE
 from mia.benchmark import load_run
 from mia_book.display import say, show_figure, show_table
 from mia_book.families import DATA, FAMILIES, HELD_OUT

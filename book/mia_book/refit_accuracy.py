@@ -18,7 +18,7 @@ from mia._devices import hardware_name
 from mia._progress import progress
 from mia.attacks import lira, success_rate, top_k_recall
 from mia.attacks.metrics import band_weights
-from mia.auditing.report import ranking
+from mia.auditing.units import ranking
 from mia.benchmark.runs import Run, provenance
 from mia.models.predictions import bounded
 from mia.training.store import default_store, read_arrays, write_arrays

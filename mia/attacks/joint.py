@@ -5,7 +5,7 @@ import numpy as np
 from mia._arrays import slices
 
 _FOLDS = 8
-_SHRINKAGE = 0.03  # toward uncorrelated signals, for each signal that a model has to account for
+_SHRINKAGE = 3  # times signals over models. Of 0.003 to 3, this gave the strongest attack.
 _CELLS = 2**22
 
 
@@ -17,7 +17,8 @@ def _ratios(signals: np.ndarray, members: np.ndarray) -> np.ndarray:
     units, models, width = centred.shape
     shrinkage = _SHRINKAGE * width / models
     if width > models:  # nothing is lost in the span of the models' own signals
-        centred = np.linalg.qr(centred.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+        centred = np.asarray(np.linalg.qr(centred.swapaxes(1, 2), mode="r"))
+        centred = centred.swapaxes(1, 2)
     ratios, folds = np.empty((units, models)), np.arange(models) % _FOLDS
     for fold in range(_FOLDS):
         known, inside = centred[:, folds != fold], members[:, folds != fold, None]

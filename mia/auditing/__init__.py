@@ -2,6 +2,7 @@
 
 from mia.auditing.api import audit, verify
 from mia.auditing.arrays import score
+from mia.auditing.comparison import compare
 from mia.auditing.result import Audit
 
-__all__ = ["Audit", "audit", "score", "verify"]
+__all__ = ["Audit", "audit", "compare", "score", "verify"]

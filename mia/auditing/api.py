@@ -14,6 +14,7 @@ from mia._arrays import as_array, check_one_order
 from mia._devices import resolve_device
 from mia.auditing.assembly import assemble
 from mia.auditing.job import Job
+from mia.auditing.provenance import fingerprint
 from mia.auditing.result import Audit
 from mia.auditing.verification import DEFAULT_SHADOWS, LEAST_SHADOWS, verified
 from mia.exposure.last_layer import LastLayerEstimator
@@ -42,6 +43,7 @@ def audit(
     sample_weight: Any = None,
     ids: Any = None,
     groups: Any = None,
+    person: Any = None,
     epsilon: float | None = None,
     delta: float | None = None,
     fpr: float = 0.01,
@@ -75,6 +77,7 @@ def audit(
     holdout : like `data`, or (inputs, targets), optional
         Records from the same source that the model never saw. They measure what the layers
         before the head leak. Without these or refits, a trained network's numbers are too low.
+        For any model they give its quality, which `mia.compare` uses.
     shadows : list of (model, members), optional
         In place of `holdout`: up to four models of the same recipe, each trained on the part of
         `data` that its boolean mask `members` marks.
@@ -99,8 +102,12 @@ def audit(
         One value per record, or a column of `data`: the weights used in training; the ids for the
         table's index, which is by default the data frame's; and groups to report risk by.
         A Series must have the index of `data`, in its order.
+    person : array or str, optional
+        Whose each record is, in the same way. The result then has ``people``, and its report and
+        its check count those. Refits keep each person whole, and a holdout must be of other people.
     epsilon, delta : float, optional
-        If the model was trained with differential privacy. They cap both rates.
+        If the model was trained with differential privacy. They cap both rates, and are taken to
+        hold for one record.
     fpr : float
         The false-positive rate of ``true_positive_rate``.
     method : "auto", "exact" or "kronecker"
@@ -146,9 +153,9 @@ def verify(
     Returns
     -------
     Audit
-        That of `model`. Its table also has ``predicted``, ``measured`` and ``measured_error``, a
-        standard error. ``info["verification"]`` has the same by ``bands`` of predicted risk, and
-        ``confirmed``: whether every band is within 0.05.
+        That of `model`. Its table, or its ``people``, also has ``predicted``, ``measured`` and
+        ``measured_error``, a standard error. ``info["verification"]`` has the same by ``bands`` of
+        predicted risk, and ``confirmed``: whether every band is within 0.05.
 
     Examples
     --------
@@ -175,25 +182,30 @@ def _audit(model: Any, data: Any, targets: Any, attack_with: int, **options: Any
     privacy, device = Privacy(take("epsilon"), take("delta")), resolve_device(take("device"))
     estimator = LastLayerEstimator(device, take("ridge"), take("label_smoothing"), take("method"))
     data, targets = unpack(data, targets)
-    given = {name: take(name) for name in ("sample_weight", "ids", "groups")}
-    weights, ids, groups = (column(data, name, value) for name, value in given.items())
-    not_inputs = [given["ids"], given["sample_weight"]]
+    given = {name: take(name) for name in ("sample_weight", "ids", "groups", "person")}
+    columns = {name: column(data, name, value) for name, value in given.items()}
+    weights, ids, groups, person = columns.values()
+    not_inputs = [given["ids"], given["sample_weight"], given["person"]]
     if isinstance(given["groups"], str) and isinstance(model, nn.Module):
         not_inputs += [given["groups"]] * (as_array(groups).dtype.kind in "OUS")
     masks = {f"shadows[{i}][1]": mask for i, (_, mask) in enumerate(options["shadows"])}
-    check_one_order(
-        data=data, targets=targets, sample_weight=weights, ids=ids, groups=groups, **masks
-    )
+    check_one_order(data=data, targets=targets, **columns, **masks)
     records = Data(data, targets, tuple(not_inputs), None if weights is None else as_array(weights))
 
     job = Job(model, records, estimator, **options)
     if attack_with:
         job.trainer()  # refused now, and not after the audit
-    members = job.members()
+    members = job.members().of_people(person)
+
+    def named(argument: str, otherwise: str) -> str:
+        name = getattr(given[argument], "name", given[argument])
+        return name if isinstance(name, str) else otherwise
+
     if ids is not None:
-        values = per_record("ids", ids, len(members.targets))
-        name = given["ids"] if isinstance(given["ids"], str) else "id"
-        members.reading.ids = ids if isinstance(ids, pd.MultiIndex) else pd.Index(values, name=name)
-    by = given["groups"] if isinstance(given["groups"], str) else "group"
-    result = assemble(members, partial(job.estimate, model, members), fpr, privacy, groups, by)
+        values = pd.Index(per_record("ids", ids, len(members.targets)), name=named("ids", "id"))
+        members.reading.ids = ids if isinstance(ids, pd.MultiIndex) else values
+    names = {"groups": named("groups", "group"), "person": named("person", "person")}
+    facts = fingerprint(data, members) | {k: v for k, v in names.items() if given[k] is not None}
+    estimate = partial(job.estimate, model, members)
+    result = assemble(members, estimate, fpr, privacy, facts, groups, person)
     return verified(result, job, members, attack_with, privacy) if attack_with else result

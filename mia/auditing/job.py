@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from mia.auditing.provenance import with_quality
 from mia.exposure.ensemble import Ensemble, RefitError
 from mia.exposure.last_layer import LastLayerEstimator
 from mia.exposure.law import Estimate, Law, SignalLaw, stronger
@@ -137,7 +138,7 @@ class Job:
         return Ensemble(lambda rows, seed: watch(train(rows, seed)), parallel=self.train is None)
 
     def _held_out(self, model: Any, members: Labelled) -> Labelled:
-        """The model on `holdout`, which must not be its training records over again."""
+        """The model on `holdout`."""
         inputs, targets = unpack(self.holdout, None)
         if targets is None and isinstance(self.records.targets, str):
             targets = self.records.targets
@@ -147,14 +148,7 @@ class Job:
         except ValueError as error:
             message = f"In holdout, passed like data or as (inputs, targets): {error}"
             raise ValueError(message) from error
-        known = {row.tobytes() for row in members.reading.outputs}
-        count, seen = len(reading.outputs), sum(row.tobytes() in known for row in reading.outputs)
-        if count < 2 or (seen > count / 2 and len(known) > len(members.targets) / 2):
-            raise ValueError(
-                f"holdout has {count} records, and {seen} of them give a training record's very "
-                "output. Pass at least two records, and only ones that the model never saw."
-            )
-        return held_out
+        return check_unseen(held_out, members)
 
     def _refit_count(self, model: Any, layer: LastLayer | None) -> int:
         if isinstance(count := self.refits, str):
@@ -175,6 +169,7 @@ class Job:
     ) -> Estimate[Law]:
         """The law of a model's `members`, which are the `rows` of the user's, `like`."""
         layer, refits, notes = members.reading.layer, None, list[str]()
+        held_out = None if self.holdout is None else self._held_out(model, members)
         if count := self._refit_count(model, layer):
             try:
                 ensemble, own = self.ensemble(like), self.watcher(like)(model)
@@ -185,24 +180,37 @@ class Job:
                 if not layer or self.refits != "auto":
                     raise
                 notes.append(Caveat(f"No refits were used. {error}"))
+        estimate: Estimate[Law]
         if refits and not _is_network(model, layer):
-            return self._by_refits(refits.estimate(), members)
-        held_out = None if self.holdout is None else self._held_out(model, members)
-        sides = (self.sides(*pair, members) for pair in self.shadows)
-        estimate = LearnedEstimator(self.last_layer, held_out, sides, refits)(members)
-        return replace(estimate, notes=notes + estimate.notes)
+            estimate = self._by_refits(refits.estimate(), members)
+        else:
+            sides = (self.sides(*pair, members) for pair in self.shadows)
+            estimate = LearnedEstimator(self.last_layer, held_out, sides, refits)(members)
+        return with_quality(replace(estimate, notes=notes + estimate.notes), held_out)
 
     def _by_refits(self, refitted: Estimate[SignalLaw], members: Labelled) -> Estimate[SignalLaw]:
-        if self.holdout is not None:
-            refitted.notes.append("holdout was not needed: the refits hold records out themselves.")
         if not (layer := members.reading.layer):
             return refitted
         scores, law = self.last_layer(members), refitted.law  # the paper's columns keep a meaning
+        people = refitted.people
         if layer.solved and layer.learned_by:  # refits can lose in their noise what this sees
             law = stronger(law, scores.law)
+            people = people and scores.people and stronger(people, scores.people)
         columns = scores.columns | {"separation": law.separation()[0]}
         notes = refitted.notes + [f"Of the last layer's own scores: {n}" for n in scores.notes]
-        return Estimate(law, columns, scores.facts | refitted.facts, notes)
+        return Estimate(law, columns, scores.facts | refitted.facts, notes, people=people)
+
+
+def check_unseen(held_out: Labelled, members: Labelled) -> Labelled:
+    """Refuse a holdout that is the training records over again."""
+    known, outputs = {row.tobytes() for row in members.reading.outputs}, held_out.reading.outputs
+    count, seen = len(outputs), sum(row.tobytes() in known for row in outputs)
+    if count < 2 or (seen > count / 2 and len(known) > len(members.targets) / 2):
+        raise ValueError(
+            f"holdout has {count} records, and {seen} of them give a training record's very "
+            "output. Pass at least two records, and only ones that the model never saw."
+        )
+    return held_out
 
 
 def _is_network(model: Any, layer: LastLayer | None) -> bool:

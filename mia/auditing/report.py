@@ -1,4 +1,4 @@
-"""An audit in words, for someone who has not read the paper."""
+"""An audit as a page, as a notebook's output, and as text."""
 
 import base64
 import io
@@ -13,107 +13,65 @@ import torch
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mia._extras import require
+from mia._wording import counted, plural
+from mia.auditing import words
+from mia.auditing.gate import ABOVE, Verdict
+from mia.auditing.units import ranking, units
 
 UNUSUAL = 2  # times the mean leverage
 LARGE_ERROR = 2  # times a regression's root mean squared error
-TOLERANCE = 0.05  # between predicted and measured accuracy, in a band
-_HIGH = 0.75  # halfway between a coin toss and certainty
+_LISTED = 15
 _GROUPS_SHOWN = 30
 _LONGEST_TEXT = 600
-_TEMPLATES = Environment(
+TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["percent"] = lambda share: f"{share:.1%}"
+TEMPLATES.filters |= {"percent": "{:.1%}".format, "counted": counted, "plural": plural}
 # An estimate is never shown as a certainty.
-_TEMPLATES.filters["chance"] = lambda share: f"{share:.1%}" if share <= 0.99 else "over 99%"
+TEMPLATES.filters["chance"] = lambda share: f"{share:.1%}" if share <= 0.99 else "over 99%"
 
 
-def ranking(table: pd.DataFrame) -> np.ndarray:
-    """Row positions, the most exposed first. Another score orders those that are all certain."""
-    second = table["separation" if "separation" in table else "newton"]
-    return np.lexsort((-second.to_numpy(), -table["attack_accuracy"].to_numpy()))
+def _ranges(values: pd.Series) -> pd.Series:
+    """Five groups of about one size, each named by its least and its greatest value."""
+    groups = values.groupby(pd.qcut(values, 5, duplicates="drop", labels=False))
+    low, high = (groups.transform(end).map("{:,.6g}".format) for end in ("min", "max"))
+    return (low + (" to " + high).where(high != low, "")).where(values.notna())
 
 
-def _headline(table: pd.DataFrame) -> str:
-    accuracy = table["attack_accuracy"]
-    high = int((accuracy >= _HIGH).sum())
-    most, typical = (
-        f"about {100 * value:.0f}" if value <= 0.99 else "more than 99"
-        for value in (accuracy.max(), accuracy.median())
-    )
-    return (
-        f"Asked whether the most exposed record was in the training set, an attacker would be "
-        f"right {most} times in 100; for a typical record, {typical}. "
-        f"A coin toss gives 50. Of {len(table):,} records, {high:,} "
-        f"{'reaches' if high == 1 else 'reach'} {100 * _HIGH:.0f} or more."
-    )
-
-
-def _verdict(info: Mapping[str, Any]) -> str:
-    """What a real attack said of the audit, if one was run."""
-    if not (found := info.get("verification")):
-        return ""
-    worst = max(found["bands"], key=lambda band: abs(band["predicted"] - band["measured"]))
-    gap, models = worst["predicted"] - worst["measured"], f"{found['shadows']} models"
-    attack = (
-        f"A real attack on {models} of the same recipe, each with {found['records']:,} records,"
-    )
-    points = f"{100 * abs(gap):.1f} points"
-    if found["confirmed"]:
-        return f"{attack} confirmed their audits: no band of risk was off by over {points}."
-    return (
-        f"{attack} did not confirm their audits to within {100 * TOLERANCE:.0f} points. In the "
-        f"band {worst['band']!r} they were {points} too {'high' if gap > 0 else 'low'}, "
-        f"and the measurement is uncertain by {100 * worst['error']:.1f}."
-    )
-
-
-def unseen_caveat(what: str, tables: bool = False) -> str:
-    """That `what`, which comes before the last layer, may leak too."""
-    seen = "the embeddings are measured, and not the layers between them" if tables else ""
-    seen = f"and {seen}" if tables else f"is measured, and not {what}"
-    return (
-        f"Only the last layer {seen}. Whatever else was fitted to these "
-        "records leaks as well, so the numbers may be far too low. To measure that, let mia.audit "
-        "refit (a network needs train=), or pass records that the model never saw, as holdout."
-    )
-
-
-def _notes(info: Mapping[str, Any]) -> list[str]:
-    """Those that are not caveats."""
-    notes = [note for note in info["notes"] if note not in info["caveats"]]
-    if refits := info.get("refits"):
-        return [
-            f"The numbers come from {refits} refits of the model, on parts of its records.",
-            *notes,
-        ]
-    if source := info["gain_source"]:
-        return [
-            f"By the {source}, membership moves the whole model {info['gain']:.1f} times as far as "
-            "its last layer alone, and the numbers include that. Held-out records from another "
-            "source or period than the training set would overstate it. The numbers are still "
-            "rougher than for a linear model, so trust the order more than the level.",
-            *notes,
-        ]
-    return notes
-
-
-def _by(table: pd.DataFrame, column: str, title: str) -> dict[str, Any]:
-    values = table[column]
+def _by(table: pd.DataFrame, column: str, title: str, above: float) -> dict[str, Any]:
+    values = table[column].reset_index(drop=True)
     if column == "group" and values.dtype.kind in "fiu" and values.nunique() > _GROUPS_SHOWN:
-        values = pd.qcut(values, 5, duplicates="drop")
+        values = _ranges(values)
     keys = values.astype(object).where(values.notna(), "(missing)").to_numpy()
     groups = table["attack_accuracy"].groupby(keys, sort=False)
     summary = groups.agg(records="size", mean="mean", highest="max")
-    summary["high"] = groups.agg(lambda accuracy: (accuracy >= _HIGH).sum()).astype(int)
+    summary["high"] = groups.agg(lambda accuracy: (accuracy > above).sum()).astype(int)
     rows = summary.nlargest(_GROUPS_SHOWN, "highest").reset_index(names="name")
     if column == "label":  # a class's place or its worst rate would give a top record's label away
         rows = rows.sort_values("name", key=lambda names: names.map(str)).drop(columns="highest")
     return {"title": title, "rows": rows.to_dict("records"), "hidden": len(summary) - len(rows)}
+
+
+def _bars(accuracy: pd.Series, above: float) -> list[dict[str, Any]]:
+    edges = np.arange(50, 101, 5)
+    counts, over = (
+        np.histogram((100 * some).clip(50, 100), edges)[0]
+        for some in (accuracy, accuracy[accuracy > above])
+    )
+    return [
+        {
+            "low": low,
+            "count": count,
+            "label": f"{count:,}" if count < 10_000 else f"{count / 1000:,.0f}k",
+            "height": max(np.sqrt(count / counts.max()), 0.03),
+            "over": high / max(count, 1),
+        }
+        for low, count, high in zip(edges, counts, over, strict=False)
+    ]
 
 
 def _picture(record: Any) -> Any:
@@ -144,51 +102,63 @@ def _shown(record: Any) -> dict[str, str]:
             picture.thumbnail((128, 128))
             picture.save(buffer := io.BytesIO(), "PNG")
             return {"png": base64.b64encode(buffer.getvalue()).decode()}
-    words = "; ".join(
-        f"{name}: {value}" if is_row else str(value) for name, value in fields.items()
-    )
-    return {"text": words[:_LONGEST_TEXT] + "…" * (len(words) > _LONGEST_TEXT)}
+    line = "; ".join(f"{name}: {value}" if is_row else str(value) for name, value in fields.items())
+    return {"text": line[:_LONGEST_TEXT] + "…" * (len(line) > _LONGEST_TEXT)}
+
+
+def _rows(table: pd.DataFrame, positions: np.ndarray) -> list[dict[str, Any]]:
+    top = table.iloc[positions]
+    return [{"id": i, **row} for i, row in zip(top.index, top.to_dict("records"), strict=True)]
 
 
 def _context(
-    table: pd.DataFrame, info: Mapping[str, Any], count: int, record: Callable[[int], Any] | None
+    table: pd.DataFrame, info: Mapping[str, Any], count: int, above: float = ABOVE
 ) -> dict[str, Any]:
-    positions = ranking(table)[:count]
-    top = table.iloc[positions]
-    rows = [{"id": i, **row} for i, row in zip(top.index, top.to_dict("records"), strict=True)]
-    if record:
-        for row, position in zip(rows, positions, strict=True):
-            row["shown"] = _shown(record(int(position)))
+    own = units(table)
     return {
         "info": info,
-        "headline": _headline(table),
-        "verdict": _verdict(info),
-        "notes": _notes(info),
+        "unit": own.name,
+        "headline": words.headline(own, above),
+        "method": words.method(info),
+        "error": words.measured_error(info, own.name),
+        "confirmation": words.confirmation(info),
+        "rate_doubt": words.rate_doubt(info),
+        "notes": words.plain_notes(info),
+        "reasons": words.REASONS,
         "explained": "reason" in table,
-        "top": rows,
-        "labelled": "label" in table and record is not None,
-        "show_records": record is not None,
+        "people": _rows(own.table, ranking(own.table)[:count]) if own.name == "person" else [],
+        "top": _rows(table, ranking(table)[:count]),
+        "bars": _bars(own.table["attack_accuracy"], above),
+        "labelled": False,
+        "show_records": False,
     }
 
 
 def page(
-    table: pd.DataFrame, info: Mapping[str, Any], record: Callable[[int], Any] | None, version: int
+    table: pd.DataFrame,
+    info: Mapping[str, Any],
+    verdict: Verdict,
+    record: Callable[[int], Any] | None,
+    tokens: Callable[[int], list[str]] | None,
+    **more: Any,
 ) -> str:
     """The whole report, as one HTML page that loads nothing and runs nothing."""
-    edges = np.arange(50, 101, 5)
-    counts, _ = np.histogram(100 * table["attack_accuracy"], edges)
+    context = _context(table, info, _LISTED, verdict.above)
+    if record:
+        context |= {"labelled": "label" in table, "show_records": True}
+        for row, position in zip(context["top"], ranking(table).tolist(), strict=False):
+            row["shown"] = _shown(record(position))
+            if tokens and row["reason"].startswith(("unique", "rare")):
+                row["tokens"] = tokens(position)
     titles = {"label": "class", "group": info.get("groups", "group")}
-    return _TEMPLATES.get_template("report.html").render(
-        **_context(table, info, 25, record),
-        format=version,
-        bands=[
-            {"low": low, "count": count, "share": count / len(table)}
-            for low, count in zip(edges[-2::-1], counts[::-1], strict=True)
-        ],
+    return TEMPLATES.get_template("report.html").render(
+        **context,
+        **more,
+        verdict=verdict,
+        records=len(table),
         breakdowns=[
-            _by(table, column, title) for column, title in titles.items() if column in table
+            _by(table, c, title, verdict.above) for c, title in titles.items() if c in table
         ],
-        high=_HIGH,
         unusual=UNUSUAL,
         large_error=LARGE_ERROR,
     )
@@ -196,22 +166,25 @@ def page(
 
 def fragment(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
     """The caveats, the headline and the top ten, for a notebook."""
-    return _TEMPLATES.get_template("summary.html").render(_context(table, info, 10, None))
+    return TEMPLATES.get_template("summary.html").render(_context(table, info, 10))
 
 
 def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
     """The caveats, the headline and the top five, for a terminal."""
-    top = table.iloc[ranking(table)[:5]].filter(["attack_accuracy", "reason"])
+    own = units(table)
+    top = own.table.iloc[ranking(own.table)[:5]].filter(["records", "attack_accuracy", "reason"])
+    trust = [words.method(info), words.measured_error(info, own.name), words.confirmation(info)]
 
     def listed(notes: list[str], mark: str) -> str:
-        return "\n".join(textwrap.fill(f"{mark} {n}", 78, subsequent_indent="  ") for n in notes)
+        return "\n".join(
+            textwrap.fill(f"{mark} {n}", 78, subsequent_indent="  ") for n in notes if n
+        )
 
     parts = [
         textwrap.fill(f"Audit of {info['model']}.", 78),
         listed(info["caveats"], "!"),
-        textwrap.fill(_headline(table), 78),
-        textwrap.fill(_verdict(info), 78),
+        textwrap.fill(words.headline(own), 78),
         top.to_string(float_format="{:.3f}".format),
-        listed(_notes(info), "-"),
+        listed(trust + words.plain_notes(info), "-"),
     ]
     return "\n\n".join(filter(None, parts))

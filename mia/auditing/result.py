@@ -14,7 +14,9 @@ import pyarrow.parquet as pq
 
 import mia
 from mia._files import check_writable, replacing
-from mia.auditing import report
+from mia.auditing import report, units
+from mia.auditing.gate import ABOVE, Verdict, judge
+from mia.auditing.words import unseen_caveat
 
 FORMAT = 2
 SUFFIXES = (".csv", ".parquet", ".json", ".html")
@@ -27,10 +29,10 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
 }
 
 
-def check_destination(path: Path) -> None:
+def check_destination(path: Path, suffixes: tuple[str, ...] = SUFFIXES) -> None:
     """Refuse a name that says nothing about the format, and a place that cannot be written."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise ValueError(f"Cannot save as {path.name}. End the name in {', '.join(SUFFIXES)}.")
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"Cannot save as {path.name}. End the name in {', '.join(suffixes)}.")
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Name a file.")
     check_writable(path.parent)
@@ -42,6 +44,13 @@ def _inert(value: Any) -> Any:
         value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
     )
     return f"'{value}" if risky else value
+
+
+def write_csv(flat: pd.DataFrame, path: Path) -> None:
+    """For a spreadsheet, in which text stays text."""
+    for name in flat.select_dtypes(exclude="number"):
+        flat[name] = flat[name].astype(object).map(_inert)
+    flat.rename(columns=_inert).to_csv(path, index=False, lineterminator="\r\n")
 
 
 def _json_value(value: Any) -> Any:
@@ -87,15 +96,18 @@ class Audit:
     Attributes
     ----------
     table : pandas.DataFrame
-        One row per record, in the data's order: the columns of `mia.score`; ``reason``, which is
-        "unusual", "badly fitted", "both" or "neither"; for a classifier ``label`` and
-        ``prediction``; and ``group`` if groups were given. Refits add ``separation``, and a model
-        with no last layer has neither ``reason`` nor the paper's scores.
+        One row per record, in the data's order: the columns of `mia.score`; a ``reason``; for a
+        classifier ``label`` and ``prediction``; and ``group`` if groups were given. A model with
+        no last layer has neither ``reason`` nor the paper's scores. With `person`, each row also
+        has its ``person``, and that person's columns, which begin with ``person_``.
+    people : pandas.DataFrame or None
+        One row per person, if `person` was given: their ``records``, ``attack_accuracy`` and
+        ``true_positive_rate``, and the accuracy of their ``highest_record``.
     info : dict
-        The ``model``, ``task`` and ``fpr``; the ``estimator``, "last layer" or "refits", and the
-        number of ``refits``; a last layer's ``ridge`` and ``method``; and ``notes`` on anything
-        that was assumed or looked wrong. Those that put the numbers in doubt come first, and are
-        also in ``caveats``.
+        The ``model``, ``task``, ``fpr``, ``date`` and the data's ``fingerprint``; the
+        ``estimator`` and the number of ``refits``; a last layer's ``ridge`` and ``method``; the
+        ``quality`` on a holdout; and ``notes`` on anything that was assumed or looked wrong. Those
+        that put the numbers in doubt come first, and are also in ``caveats``.
     """
 
     def __init__(
@@ -109,20 +121,38 @@ class Audit:
         self.info = {"version": mia.__version__, **info}
         # Format 1 kept no caveats, but only these two facts.
         unseen = info.get("learned_features") and not info.get("gain_source")
-        self.info.setdefault(
-            "caveats", [report.unseen_caveat("the layers before it")] * bool(unseen)
-        )
+        self.info.setdefault("caveats", [unseen_caveat("the layers before it")] * bool(unseen))
         self._record, self._tokens = record, tokens
 
     def top(self, count: int = 10) -> pd.DataFrame:
         """The rows of the `count` most exposed records, the most exposed first."""
-        return self.table.iloc[report.ranking(self.table)[:count]]
+        return self.table.iloc[units.ranking(self.table)[:count]]
 
-    def save(self, path: str | os.PathLike[str], *, show_records: bool = False) -> None:
+    @property
+    def people(self) -> pd.DataFrame | None:
+        return units.people(self.table)
+
+    def check(
+        self, above: float = ABOVE, allow: int = 0, *, accept_too_low: bool = False
+    ) -> Verdict:
+        """Whether at most `allow` people, or else records, have an attack accuracy over `above`.
+
+        An audit with a caveat by which its numbers may be too low fails, unless `accept_too_low`.
+        The result is true or false, prints as its reasons, and has the ids in ``exposed``.
+        """
+        return judge(units.units(self.table), self.info, above, allow, accept_too_low)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        show_records: bool = False,
+        verdict: Verdict | None = None,
+    ) -> None:
         """Write a .csv, .parquet, .json or .html file. If that fails, an earlier one stays whole.
 
         `show_records` puts the most exposed records' labels and content in the HTML page,
-        which is then as sensitive as they are.
+        which is then as sensitive as they are. `verdict`, from `check`, states the page's policy.
         """
         path = Path(path)
         check_destination(path)
@@ -133,9 +163,12 @@ class Audit:
             )
         with replacing(path) as scratch:
             if suffix == ".html":
-                page = report.page(
-                    self.table, self.info, self._record if show_records else None, FORMAT
-                )
+                policy = () if verdict is None else (verdict.above, verdict.allow)
+                accepted = verdict is not None and verdict.accept_too_low
+                judged = self.check(*policy, accept_too_low=accepted)
+                record, tokens = (self._record, self._tokens) if show_records else (None, None)
+                facts = {"format": FORMAT, "stated": bool(policy)}
+                page = report.page(self.table, self.info, judged, record, tokens, **facts)
                 scratch.write_text(page, encoding="utf-8")
             else:
                 {".csv": self._csv, ".parquet": self._parquet, ".json": self._json}[suffix](scratch)
@@ -155,10 +188,7 @@ class Audit:
         return flat, header | {"types": {name: _type_of(flat[name]) for name in flat}}
 
     def _csv(self, path: Path) -> None:
-        flat, _ = self._flat()
-        for name in flat.select_dtypes(exclude="number"):
-            flat[name] = flat[name].astype(object).map(_inert)
-        flat.rename(columns=_inert).to_csv(path, index=False, lineterminator="\r\n")
+        write_csv(self._flat()[0], path)
 
     def _parquet(self, path: Path) -> None:
         flat, header = self._flat()

@@ -12,7 +12,7 @@ from mia.cli.parser import make_parser
 
 _USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError)
 # The package's advice names Python's arguments, and here the reader has flags.
-_ARGUMENT = re.compile(r'\b(task|ridge|method|device|label_smoothing|pool)=(?:"([\w:]+)")?')
+_ARGUMENT = re.compile(r'\b(task|ridge|method|device|label_smoothing|pool|person)=(?:"([\w:]+)")?')
 
 
 def _as_flag(argument: re.Match[str]) -> str:
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)
-            getattr(commands, options.command)(options)
+            status = getattr(commands, options.command)(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -59,4 +59,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("interrupted", "finished models and notebooks are kept, so the command will resume.")
         return 130
-    return 0
+    return int(status or 0)

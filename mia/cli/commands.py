@@ -5,25 +5,36 @@ import json
 import os
 from argparse import Namespace
 from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from mia._extras import require
 
+POLICY_FAILS = 3
+
+
+def _check_outputs(paths: list[Path], inputs: list[Path], *suffixes: str) -> None:
+    from mia.auditing.result import SUFFIXES, check_destination
+
+    for path in paths:
+        check_destination(path, suffixes or SUFFIXES)
+        if path.resolve() in {each.resolve() for each in inputs}:
+            raise ValueError(f"--out {path} would overwrite the input. Choose another name.")
+
 
 def audit(options: Namespace) -> None:
-    if not options.file.exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(options.file))
+    inputs = [path for path in (options.file, options.holdout) if path]
+    for path in inputs:
+        if not path.exists():
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     from mia._devices import resolve_device
-    from mia.auditing.files import StandIn, audit_arrays, audit_table
-    from mia.auditing.result import check_destination
+    from mia.auditing.files import StandIn, TableAudit, audit_arrays
     from mia.exposure.last_layer import LastLayerEstimator
     from mia.exposure.law import Privacy, check_fpr
     from mia.tables.table import read_table
 
-    for path in options.out:
-        check_destination(path)
-        if path.resolve() == options.file.resolve():
-            raise ValueError(f"--out {path} would overwrite the input. Choose another name.")
+    _check_outputs(options.out, inputs)
     pages = [path for path in options.out if path.suffix.lower() == ".html"]
     if options.show_records and not pages:
         raise ValueError("--show-records needs a page to show them in. Add --out report.html.")
@@ -41,23 +52,56 @@ def audit(options: Namespace) -> None:
         )
     if options.estimator != "linear" and options.ridge != "auto":
         raise ValueError("--ridge is for --estimator linear. Leave it out.")
+    if options.holdout and is_arrays != (options.holdout.suffix.lower() == ".npz"):
+        raise ValueError("--holdout must be like the audited file: both .npz, or both tables.")
     if is_arrays:
-        for name in ("target", "id", "by", "model", "text", *reading):
+        for name in ("target", "id", "by", "person", "model", "text", *reading):
             if getattr(options, name) not in (None, []):
-                raise ValueError(f"--{name} is for tables. An .npz holds ids and groups as arrays.")
-        result = audit_arrays(options.file, options.task, estimator, fpr, privacy)
+                raise ValueError(f"--{name} is for tables. An .npz holds ids, groups and person.")
+        result = audit_arrays(options.file, options.holdout, options.task, estimator, fpr, privacy)
     else:
         if not options.target and not options.model:
             raise ValueError("A table needs --target COLUMN, the column that the model predicts.")
         if options.text and not options.model:
             raise ValueError("--text needs --model, the Hugging Face classifier to audit.")
         choices = {name: getattr(options, name) for name in ("task", *reading)}
-        table = read_table(options.file, options.target or "label", id_column=options.id, **choices)
-        result = audit_table(
-            table, estimator, fpr, privacy, options.model, options.text, options.by, stand_in
-        )
+        read, target = partial(read_table, **choices), options.target or "label"
+        table = read(options.file, target, id_column=options.id, person=options.person)
+        holdout = options.holdout and read(options.holdout, target, task=table.task)
+        columns = options.model, options.text, options.by, options.person
+        table_audit = TableAudit(table, holdout, stand_in, *columns)
+        result = table_audit.run(options.file, estimator, fpr, privacy)
     for path in options.out:  # first, since whoever reads the output may stop at any line
         result.save(path, show_records=options.show_records and path in pages)
+    print(result, *(f"Saved {path}" for path in options.out), sep="\n")
+
+
+def check(options: Namespace) -> int:
+    from mia.auditing.result import Audit
+
+    _check_outputs(options.out, [options.audit], ".html")
+    result = Audit.load(options.audit)
+    verdict = result.check(options.above, options.allow, accept_too_low=options.accept_too_low)
+    for path in options.out:
+        result.save(path, verdict=verdict)
+    lines = [verdict, *(f"Saved {path}" for path in options.out)]
+    if not verdict and len(verdict.exposed) <= verdict.allow:
+        lines.append("Settle that and audit again, or pass --accept-too-low.")
+    print(*lines, sep="\n")
+    return 0 if verdict else POLICY_FAILS
+
+
+def compare(options: Namespace) -> None:
+    from mia.auditing import Audit, comparison
+
+    _check_outputs(options.out, options.audits, *comparison.SUFFIXES)
+    names = [path.stem for path in options.audits]
+    names = names if len(set(names)) == len(names) else list(map(str, options.audits))
+    audits = dict(zip(names, map(Audit.load, options.audits), strict=True))
+    quality = {name: float(value) for name, value in options.quality}
+    result = comparison.compare(audits, above=options.above, quality=quality)
+    for path in options.out:
+        result.save(path)
     print(result, *(f"Saved {path}" for path in options.out), sep="\n")
 
 
@@ -90,6 +134,11 @@ def benchmark(options: Namespace) -> None:
         from mia_book.network_accuracy import measure_networks
 
         print(f"Saved {measure_networks(options.store).save(root)}")
+        return
+    if options.setting == "people":
+        from mia_book.people_accuracy import measure_people
+
+        print(f"Saved {measure_people().save(root)}")
         return
     names = ("scale", "pool", "shadows", "targets", "check_shadows", "seed", "device", "ridge")
     choices = {name: getattr(options, name) for name in (*names, "store")}

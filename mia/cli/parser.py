@@ -31,17 +31,22 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, action="append", default=[], metavar="FILE",
         help="save as .html, .csv, .parquet or .json; may be repeated")  # fmt: skip
     add("--show-records", action="store_true", help="put the top records and labels in the page")
-    add("--task", choices=("auto", "regression", "classification"), default="auto")
+    add("--holdout", type=Path, metavar="FILE",
+        help="a file like that one, of records that were not trained on")  # fmt: skip
+    add("--task", choices=("auto", "regression", "classification"), default="auto",
+        help="what kind of target it is; by default told from its values")  # fmt: skip
     add("--ridge", type=ridge, default="auto", help="the penalty, or auto (the default)")
     add("--label-smoothing", type=float, default=0.0, metavar="SHARE", help="as in training")
     add("--fpr", type=float, default=0.01, help="the false-positive rate to report (0.01)")
     add("--epsilon", type=float, help="of differential privacy in training, which caps the rates")
     add("--delta", type=float, help="that goes with --epsilon")
-    add("--method", choices=("auto", "exact", "kronecker"), default="auto")
+    add("--method", choices=("auto", "exact", "kronecker"), default="auto",
+        help="for the Hessian; by default exact, unless the head is very large")  # fmt: skip
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add = parser.add_argument_group("for a table (CSV, TSV, xlsx or Parquet)").add_argument
     add("--target", metavar="COLUMN", help="what the model predicts")
     add("--id", metavar="COLUMN", help="what identifies a record; by default found by its name")
+    add("--person", metavar="COLUMN", help="whose record each is; the audit then counts people")
     add("--by", metavar="COLUMN", help="also report the risk by this column")
     for name, meaning in (
         ("ignore", "not an input"),
@@ -68,13 +73,38 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add("--text", metavar="COLUMN", help="the texts for --model")
 
 
+def _above(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--above", type=float, default=0.75, metavar="ACCURACY",
+        help="the attack accuracy past which one counts as exposed (0.75)")  # fmt: skip
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("audit", type=Path, help="an audit saved as .json or .parquet")
+    _above(parser)
+    add("--allow", type=int, default=0, metavar="N", help="how many may be exposed (0)")
+    add("--accept-too-low", action="store_true", help="let an audit pass that may be too low")
+    add("--out", type=Path, action="append", default=[], metavar="FILE",
+        help="save the report with this verdict, as .html")  # fmt: skip
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("audits", type=Path, nargs="+", help="saved audits; the others are held against the first")
+    _above(parser)
+    add("--quality", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"),
+        help="a held-out score, by the file's name without its ending; repeatable")  # fmt: skip
+    add("--out", type=Path, action="append", default=[], metavar="FILE",
+        help="save as .html or .csv; may be repeated")  # fmt: skip
+
+
 def _benchmark(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True).add_argument
     which("setting", nargs="?",
-        help="a built-in setting, a .toml file, a table, speed, refits or networks")  # fmt: skip
+        help="a setting, a .toml file, a table, speed, refits, networks, people")  # fmt: skip
     which("--all", action="store_true", help="the paper's eight settings")
     add = parser.add_argument
-    add("--scale", choices=("cpu", "paper"), default="cpu")
+    add("--scale", choices=("cpu", "paper"), default="cpu", help="the size to run at (cpu)")
     for name, meaning in (
         ("pool", "records in the pool"),
         ("shadows", "shadow models"),
@@ -82,7 +112,7 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
         ("check-shadows", "further shadows that check the ground truth"),
     ):
         add(f"--{name}", type=int, metavar="N", help=meaning)
-    add("--seed", type=int, default=0)
+    add("--seed", type=int, default=0, help="of the splits and the training (0)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     add("--attack", action="append", help="run only this attack; may be repeated")
     add("--ridge", type=ridge, help="for the paper's scores: a number or auto")
@@ -104,7 +134,8 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
 def _run(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("notebook", help="a notebook's name, or the path of a py:percent file")
-    add("-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
+    add("-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"),
+        help="change a parameter; may be repeated")  # fmt: skip
     add("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="for results (runs)")
 
 
@@ -114,11 +145,14 @@ def _book(parser: argparse.ArgumentParser) -> None:
     add("--results", type=Path, metavar="FOLDER", help="take these runs in place of recorded ones")
     add("--pdf", action="store_true", help="also build the PDF, which needs TeX")
     pair = ("NOTEBOOK.NAME", "VALUE")
-    add("-p", "--parameter", nargs=2, action="append", default=[], metavar=pair)
+    add("-p", "--parameter", nargs=2, action="append", default=[], metavar=pair,
+        help="change a notebook's parameter; may be repeated")  # fmt: skip
 
 
 COMMANDS = {
     "audit": (_audit, "Find the records that a model exposes."),
+    "check": (_check, "Hold an audit against a policy: status 0 if it holds, 3 if not."),
+    "compare": (_compare, "Put audits side by side."),
     "benchmark": (_benchmark, "Hold the scores against real attacks, in one setting."),
     "run": (_run, "Run a notebook with new parameters."),
     "book": (_book, "Build the book."),

@@ -33,12 +33,19 @@ class Privacy:
         if self.delta is not None and not valid:
             raise ValueError(f"delta must be from 0 to below 1, with epsilon, got {self.delta!r}.")
 
-    def capped(self, rates: dict[str, np.ndarray], fpr: float) -> dict[str, np.ndarray]:
-        """The rates, within what TPR ≤ e^ε FPR + δ allows, and so for their complements."""
+    def capped(
+        self, rates: dict[str, np.ndarray], fpr: float, records: Any = 1
+    ) -> dict[str, np.ndarray]:
+        """The rates, within what TPR ≤ e^ε FPR + δ allows, and so for their complements.
+
+        A guarantee for one record gives k `records` only kε, and δ Σ e^jε over j < k.
+        """
         if self.epsilon is None:
             return rates
-        odds, delta = np.exp(min(self.epsilon, 700)), self.delta or 0.0
-        power = min(odds * fpr + delta, 1 - (1 - delta - fpr) / odds, 1)
+        odds = np.exp(np.minimum(self.epsilon * records, 300))
+        terms = (odds - 1) / np.expm1(min(self.epsilon, 300)) if self.epsilon else records
+        delta = np.minimum((self.delta or 0.0) * terms, 1)
+        power = np.minimum(odds * fpr + delta, 1 - (1 - delta - fpr) / odds)
         most = {"attack_accuracy": (odds + delta) / (1 + odds), "true_positive_rate": power}
         return {name: np.minimum(values, most[name]) for name, values in rates.items()}
 

@@ -45,7 +45,7 @@ class LearnedEstimator:
             source = "refits"
             if refits.count < DEFAULT_REFITS:  # more give a law of their own
                 clues = replace(clues, moves=moves, refits=refits.count)
-        if self.held_out:
+        if self.held_out and members.reading.layer and members.reading.layer.learned_by:
             found, source = _held_out(last.law, members, self.held_out), "held-out records"
         if each := [_held_out(self.last_layer(own).law, own, rest) for own, rest in self.shadows]:
             found, source = pooled(each), "shadow models"

@@ -1,4 +1,4 @@
-"""Which units, records or whole people, each further model trains on. Every model gets every class."""
+"""Which records, or whole people, each further model trains on. Each gets every class."""
 
 import numpy as np
 from scipy import sparse

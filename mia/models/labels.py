@@ -1,7 +1,7 @@
 """Matching a user's targets to a model's outputs, and weighing the records."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from mia._arrays import as_array, check_finite, slices
+from mia._wording import counted
 from mia.attacks.signals import residual, signal
+from mia.models.data import per_record
 from mia.models.model import Caveat, Reading
 from mia.models.tweedie import Linearised, linearised
 from mia.scores.records import check_targets, check_weights
@@ -32,6 +34,20 @@ class Labelled:
     class_weight: np.ndarray | None = None
     linearised: Linearised | None = None  # of a Tweedie regression, whose response is `targets`
     people: np.ndarray | None = None  # each record's person, numbered from 0
+
+    def of_people(self, person: Any) -> "Labelled":
+        """The same, knowing whose each record is."""
+        if person is None:
+            return self
+        people, names = pd.factorize(per_record("person", person, len(self.targets)))
+        if (missing := (people < 0) | np.isin(people, np.flatnonzero(names == ""))).any():
+            raise ValueError(
+                f"person is missing for {counted(missing.sum(), 'record')}, first in row "
+                f"{missing.argmax()}. Give each its person, or an id of its own if that is unknown."
+            )
+        if len(names) < 2:
+            raise ValueError("person is the same for all records. Pass whose record each one is.")
+        return replace(self, people=people)
 
     @property
     def units(self) -> np.ndarray:

@@ -15,6 +15,10 @@ class Caveat(str):
     """A note on something that the audit could not see. Its result and its report lead with it."""
 
 
+class TooHigh(Caveat):
+    """A caveat by which the numbers can only be too high, and so no bar to a release."""
+
+
 class NoLastLayer(TypeError, ValueError):
     """The model cannot be audited from its last layer. Both bases were once raised for that."""
 

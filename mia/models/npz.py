@@ -13,7 +13,7 @@ from mia.models.rows import Rows
 from mia.scores.records import check_size
 
 _REQUIRED = ("features", "outputs", "targets")
-_OPTIONAL = ("head_weight", "sample_weight", "ids", "groups", "classes")
+_OPTIONAL = ("head_weight", "sample_weight", "ids", "groups", "person", "classes")
 LARGEST_NPZ_BYTES = 2**36
 
 

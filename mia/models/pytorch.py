@@ -13,12 +13,13 @@ from torch import nn
 
 from mia._arrays import as_array
 from mia._progress import progress
+from mia._wording import counted
 from mia.models.batches import Batches
 from mia.models.calling import Caller
 from mia.models.data import Data
 from mia.models.head import TIME_FIRST, HeadCall, candidates, confirm, watching
 from mia.models.lookups import LookupWatcher, may_have_learned, unchanged_rows
-from mia.models.model import Caveat, LastLayer, Lookups, Reading
+from mia.models.model import Caveat, LastLayer, Lookups, Reading, TooHigh
 from mia.models.rows import Rows
 from mia.scores.records import check_size
 
@@ -192,7 +193,7 @@ def _assumed(model: nn.Module, tables: list[Lookups], has_initial: bool) -> list
         "to have been trained on these records. If they were not, the numbers and their order "
         "overstate rare words and categories: pass initial=, the network before training."
     )
-    return [Caveat(f"{note} They are frozen now.") if frozen >= set(names) else note]
+    return [TooHigh(f"{note} They are frozen now.") if frozen >= set(names) else note]
 
 
 def _randomness(
@@ -245,7 +246,7 @@ def _describe(
         layer.learned_by = ""
     description = (
         f"{type(model).__name__}, head {call.name or 'itself'} "
-        f"({head.in_features} features, {head.out_features} outputs)"
+        f"({counted(head.in_features, 'feature')}, {counted(head.out_features, 'output')})"
     )
     reading = Reading(
         description, outputs, None, layer, "classification" if call.ending else "auto"

@@ -14,6 +14,7 @@ from sklearn.utils import compute_class_weight
 
 from mia._arrays import as_array, slices
 from mia._progress import progress
+from mia._wording import counted
 from mia.models.data import Data
 from mia.models.estimators import estimator_inputs, parts
 from mia.models.model import LastLayer, NoLastLayer, Reading
@@ -183,7 +184,8 @@ def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) ->
         check_size(count, 1 if wide else int(kept.sum()), len(weight))
     except ValueError as error:
         raise NoLastLayer(str(error)) from error
-    description = f"{type(final).__name__} ({kept.sum()} features, {len(weight)} outputs)"
+    sizes = f"{counted(kept.sum(), 'feature')}, {counted(len(weight), 'output')}"
+    description = f"{type(final).__name__} ({sizes})"
     learned = [f"the {name} step" for name in learned_steps(steps, len(weights))]
     learned += ["the hidden layers"] * isinstance(final, _MLPS)
     if not (weight != 0).all() and selects:

@@ -107,7 +107,7 @@ class SoftmaxHessian:
         return root.transpose(0, 1).flatten(1)
 
     def whitened(self, chunk: Chunk) -> torch.Tensor:
-        return (self._whiten(chunk.design) @ self._root).unflatten(1, (self._free, -1))
+        return torch.unflatten(self._whiten(chunk.design) @ self._root, 1, (self._free, -1))
 
     def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
         first, second = self._pairs

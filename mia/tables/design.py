@@ -12,32 +12,38 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from mia.models.model import Caveat
 from mia.tables.cells import FEW_VALUES, typed
-from mia.tables.sheets import check_columns, folded
+from mia.tables.sheets import check_columns, find_column, folded
 from mia.tables.table import Table
 
 _MOST_WORDS = 200
 
 
-def _standardise(column: np.ndarray) -> Any:
+def _standardise(column: np.ndarray, count: int) -> Any:
     if np.abs(column).max() > 1e150:  # its square would overflow
         column = column / np.abs(column).max()
     # StandardScaler's last digits differ, and stores are keyed by a digest of these very numbers.
-    return (column - column.mean()) / (column.std() if np.ptp(column) else 1)
-
-
-def _quantities(values: pd.Series) -> Any:
-    standardised = make_pipeline(
-        SimpleImputer(strategy="median"), FunctionTransformer(_standardise)
+    return (column - column[:count].mean()) / (
+        column[:count].std() if np.ptp(column[:count]) else 1
     )
-    return make_union(standardised, MissingIndicator()).fit_transform(values.to_numpy()[:, None])
 
 
-def _text(name: str, text: pd.Series, declared: bool, notes: list[str]) -> Any:
+def _quantities(values: pd.Series, count: int) -> Any:
+    scaler = FunctionTransformer(_standardise, kw_args={"count": count})
+    standardised = make_pipeline(SimpleImputer(strategy="median"), scaler)
+    union, column = (
+        make_union(standardised, MissingIndicator(error_on_new=False)),
+        values.to_numpy(),
+    )
+    return union.fit(column[:count, None]).transform(column[:, None])
+
+
+def _text(name: str, whole: pd.Series, count: int, declared: bool, notes: list[str]) -> Any:
+    text = whole.iloc[:count]
     counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     varied = 0 if declared or len(counts) <= FEW_VALUES else len(counts) / len(text)
     if varied > 0.5 and text.str.contains(" ").mean() >= 0.5:
         vectorizer = TfidfVectorizer(max_features=_MOST_WORDS, token_pattern=r"\w+")
-        words = vectorizer.fit_transform(text)
+        words = vectorizer.fit(text).transform(whole)
         note = f"Column {name!r} was read as free text, by its {words.shape[1]} commonest words."
         rare = Caveat(f"{note} A model that reads the rarer ones would expose far more.")
         notes.append(note if words.shape[1] < _MOST_WORDS else rare)
@@ -46,20 +52,20 @@ def _text(name: str, text: pd.Series, declared: bool, notes: list[str]) -> Any:
         notes.append(
             f"Column {name!r} looks like an id, and was not used. To use it, pass --category."
         )
-        return np.empty((len(text), 0))
+        return np.empty((len(whole), 0))
     # Every value keeps its own column: the rare ones are the exposed ones.
     check_columns(f"Column {name!r}, with one for each value,", len(counts))
-    encoder = OneHotEncoder(categories=[counts.index.tolist()])
-    return encoder.fit_transform(text.to_numpy(object)[:, None])
+    encoder = OneHotEncoder(categories=[counts.index.tolist()], handle_unknown="ignore")
+    return encoder.fit_transform(whole.to_numpy(object)[:, None])
 
 
-def design(table: Table) -> np.ndarray:
+def design(table: Table, holdout: Table | None = None) -> np.ndarray:
     """The inputs as numbers: quantities standardised, categories one-hot, free text by its words.
 
     A missing number becomes its column's median, and is flagged in one more column. Missing text
-    is a category of its own.
+    is a category of its own. The rows of `holdout` follow, in an encoding that they had no part in.
     """
-    parts, missing = [], {}
+    parts, missing, count = [], {}, len(table.cells)
     for name in table.inputs:
         kind = table.kinds.get(name, "")
         values = typed(name, table.cells[name], table.decimal, kind, table.notes)
@@ -68,10 +74,14 @@ def design(table: Table) -> np.ndarray:
             missing[name] = int(absent.sum())
         if absent.all():
             continue
+        if holdout:
+            cells = holdout.cells[find_column(holdout.cells, name)]
+            own_kind = "category" if is_text else "number"
+            values = pd.concat([values, typed(name, cells, holdout.decimal, own_kind, [])])
         if is_text:
-            parts.append(_text(name, values.map(folded), bool(kind), table.notes))
+            parts.append(_text(name, values.map(folded), count, bool(kind), table.notes))
         else:
-            parts.append(_quantities(values))
+            parts.append(_quantities(values, count))
     check_columns("The table, with a column for each category,", sum(p.shape[1] for p in parts))
     if missing:
         counts = ", ".join(f"{count} in {name!r}" for name, count in missing.items())

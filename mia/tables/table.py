@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from mia.models.model import Caveat
 from mia.scores.task import choose_task
 from mia.tables.cells import as_text, decimal_mark, typed
 from mia.tables.sheets import find_column, folded, read_cells
@@ -65,12 +66,20 @@ def _ids(
     if chosen is None:
         notes.append("The table has no id column, so records are numbered from 0.")
         return pd.RangeIndex(len(cells), name="record"), set()
-    if (ids := pd.Index(as_text(cells[chosen]))).has_duplicates:
-        notes.append(
-            f"{ids.duplicated().sum()} ids in {chosen!r} repeat an earlier one. A person with "
-            "several records is more exposed than any of them. If it is an input, pass --category."
+    return pd.Index(as_text(cells[chosen])), {chosen, *found}
+
+
+def _repeats(cells: pd.DataFrame, id_columns: set[str]) -> list[str]:
+    counts = {name: as_text(cells[name]).duplicated().sum() for name in sorted(id_columns)}
+    return [
+        Caveat(
+            f"{count:,} ids in {name!r} repeat an earlier one. A person with several records is "
+            f"more exposed than any of them: pass --person {name!r}. If it is an input, pass "
+            "--category."
         )
-    return ids, {chosen, *found}
+        for name, count in counts.items()
+        if count
+    ]
 
 
 def read_table(
@@ -79,6 +88,7 @@ def read_table(
     *,
     task: str = "auto",
     id_column: str | None = None,
+    person: str | None = None,
     ignore: Sequence[str] = (),
     category: Sequence[str] = (),
     number: Sequence[str] = (),
@@ -92,9 +102,13 @@ def read_table(
     decimal = decimal or decimal_mark(cells, delimiter)
     declared = {"category": category, "number": number}
     kinds = {find_column(cells, name): kind for kind, names in declared.items() for name in names}
-    left_out = {target, *(find_column(cells, name) for name in ignore)}
+    left_out = {
+        target,
+        *(find_column(cells, name) for name in [*ignore, *[person] * bool(person)] if name),
+    }
     candidates = [name for name in cells.columns if name not in {*left_out, *kinds}]
     ids, id_columns = _ids(cells, candidates, id_column, notes)
+    notes += [] if person else _repeats(cells, id_columns)
 
     kind = kinds.get(target, "number" * (task == "regression"))
     values = typed(target, cells[target], decimal, kind, notes)

@@ -62,7 +62,7 @@ def test_a_private_file_stays_private_even_behind_a_link(audit, suffix, tmp_path
 def test_no_record_is_shown_with_its_label_unless_asked(audit, tmp_path):
     audit.save(path := tmp_path / "report.html")
     page = path.read_text()
-    top = page[page.index("The most exposed records") : page.index("The spread of risk")]
+    top = page[page.index("The most exposed records") : page.index("Risk by class")]
     by_class = page[page.index("Risk by class") : page.index("Risk by group")]
     assert not any(FORMULA in text or "onerror" in text for text in (top, repr(audit)))
     assert "At worst" not in by_class and FORMULA not in audit._repr_html_()
