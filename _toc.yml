@@ -27,12 +27,16 @@ parts:
     chapters:
       - file: notebooks/attack_accuracy
       - file: notebooks/refits
+      - file: notebooks/embeddings
+      - file: notebooks/people
+      - file: notebooks/mending
       - file: notebooks/uses
       - file: notebooks/own_score
   - caption: Manual
     chapters:
       - file: notebooks/tutorial
       - file: book/auditing
+      - file: book/deciding
       - file: book/rerunning
       - file: book/own_settings
       - file: book/hardware

@@ -2,7 +2,7 @@
 # # Predicting the attack's success
 #
 # :::{note}
-# This chapter and the next three are ours. They are not in the paper, and its authors have not reviewed them.
+# The chapters of this part are ours. They are not in the paper, and its authors have not reviewed them.
 # :::
 #
 # The paper's scores only rank. Someone who must decide whether to release a model wants a number
@@ -64,45 +64,26 @@
 # nobody wrote down. We then take a multiple of the $\lambda$ that maximises MacKay's evidence, the root of
 # $\lambda\|\theta\|^2 = \sum_k e_k/(e_k + \lambda)$ over the Hessian's eigenvalues, times the noise variance in regression.
 #
-# ### Learned features
-#
-# In a fully trained network the earlier layers remember the record too. Held-out records measure by
-# how much. The mean signal of members, less that of held-out records, is the true mean shift, and
-# its ratio to the mean of $|\delta_i|$ is the **gain** $\gamma$. We shrink it toward 1 where it could be
-# chance. On our development networks the signal's variance was about $2\gamma - 1$ times the
-# last layer's, so distances grow by $\gamma/\sqrt{2\gamma - 1}$ on average. Most of that growth is added
-# alike to every record. With no held-out records, up to four shadow models give $\gamma$ instead.
-#
-# The last two steps are empirical. Each has one constant, which we chose on the development settings.
+# That is all for a linear model or a probe. In a trained network the earlier layers remember the record
+# too, which has [a chapter of its own](embeddings.ipynb), with the constants of both.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
 
 # %%
-from dataclasses import replace
-
 import pandas as pd
 
 from mia.benchmark.headline import mean_and_spread, recalls
-from mia.benchmark.prediction import RECORD_FPR
+from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import paper_runs
 from mia_book.claims import contrast
 from mia_book.display import say, show_figure, show_table
-from mia_book.results import bands, by_setting, title_with_scale
-from mia_book.style import COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.results import bands, by_setting
+from mia_book.style import COLOURS, GREY, NAMES, panels
 
-HELD_OUT = ("cifar100-resnet20", "sst2-bert-tiny", "energy-mlp")
-runs = {
-    name: replace(
-        run, manifest={**run.manifest, "title": run.title + " (held out)" * (name in HELD_OUT)}
-    )
-    for name, run in paper_runs(results).items()
-    if "reliability" in run.tables
-}
-
-
-def is_network(run):
-    return run.manifest["recipe"].get("model") not in ("ridge", "probe")
+AIM = 0.03
+runs = {name: run for name, run in paper_runs(results).items() if "reliability" in run.tables}
+linear = {n: r for n, r in runs.items() if r.manifest["recipe"].get("model") in ("ridge", "probe")}
 
 
 def errors(run, variant="audit", target=None):
@@ -114,107 +95,41 @@ def worst(run, variant="audit", target=None):
     return max(errors(run, variant, target), key=abs)
 
 
-def tolerance(run):
-    return 0.05 if is_network(run) else 0.03
-
-
 # %% [markdown]
 # ## Is the number right?
 #
 # We sort each target's members into five bands of predicted risk, and compare the mean prediction in
-# each with LiRA's success rate. Three settings were **held out**: the method was frozen before any of
-# them was scored. For regression the attack watches the signed residual.
+# each with LiRA's success rate. The method was developed on these settings. For regression the attack watches the signed residual.
 #
 # LiRA with finitely many shadows is weaker than the ideal attacker whom we predict, and more so with
-# few shadows. That pushes the measured rates down. So does randomness in training itself, such as
-# dropout, which widens the signal's spread and is not in our formula.
+# few shadows. That pushes the measured rates down.
 
 # %%
-figure, grid = panels(len(runs), height=2.3)
-for axes, run in zip(grid, runs.values(), strict=True):
+figure, grid = panels(len(linear), 3, 2.4)
+for axes, run in zip(grid, linear.values(), strict=True):
     table = bands(run)
-    span = [0.49, min(1, table[["predicted", "measured"]].max().max() + 0.06)]
-    axes.fill_between(
-        span,
-        [v - tolerance(run) for v in span],
-        [v + tolerance(run) for v in span],
-        color=GREY,
-        alpha=0.15,
-        lw=0,
-        label="Our aim",
-    )
+    span = pd.Series([0.49, min(1, table[["predicted", "measured"]].max().max() + 0.06)])
+    axes.fill_between(span, span - AIM, span + AIM, color=GREY, alpha=0.15, lw=0)
     axes.plot(span, span, "--", color=GREY, lw=1)
-    if is_network(run):
-        alone = bands(run, "last_layer")
-        axes.plot(
-            alone["predicted"],
-            alone["measured"],
-            "o:",
-            color=GREY,
-            mfc="white",
-            ms=4,
-            label="Last layer alone",
-        )
-    axes.plot(
-        table["predicted"],
-        table["measured"],
-        "o-",
-        color=COLOURS["attack_accuracy"],
-        ms=4,
-        label="As audited",
-    )
+    axes.plot(table["predicted"], table["measured"], "o-", color=COLOURS["attack_accuracy"], ms=4)
     axes.set(xlabel="Predicted accuracy", ylabel="LiRA's success")
-    title_with_scale(axes, run)
-shared_legend(figure)
+    axes.set_title(f"{run.title}\nscale {run.short_scale}", fontsize=8)
 show_figure(
     figure,
     "reliability",
-    "Reliability diagrams, with one point for each band. On the dashed line the prediction is right, "
-    "and above it too low. Networks are audited with the other half of the pool as held-out records.",
-    "A panel for each setting, with measured against predicted success for five bands of records.",
+    "One point for each band. On the dashed line the prediction is right, and above it too low. The grey strip is our aim.",
+    "A panel for each linear setting, with measured against predicted success for five bands of records.",
 )
-
-
-def row(run):
-    met = abs(worst(run)) <= tolerance(run)
-    return {
-        **errors(run).map("{:+.3f}".format),
-        "Aim": f"{tolerance(run)}, {'met' if met else 'missed'}",
-    }
-
-
 show_table(
-    by_setting(runs, row),
+    by_setting(linear, lambda run: errors(run).map("{:+.3f}".format)),
     "band-errors",
     "Predicted less measured success in each band of predicted risk, averaged over targets.",
 )
-met = [run for run in runs.values() if abs(worst(run)) <= tolerance(run)]
-largest = max(runs.values(), key=lambda run: abs(worst(run)))
+met = [run for run in linear.values() if abs(worst(run)) <= AIM]
 say(
-    f"Predicted attack accuracy is within our aim in every band of risk (0.03 for linear models and probes, "
-    f"0.05 for networks) in {len(met)} of {len(runs)} settings. The largest error of any band is "
-    f"{worst(largest):+.2f}, on {largest.title}.",
+    f"For linear models and probes, predicted attack accuracy is within {AIM} of LiRA's in every band of risk in "
+    f"{len(met)} of {len(linear)} settings.",
     "accuracy-headline",
-)
-
-
-def corrections(run):
-    cells = {
-        title: f"{worst(run, variant):+.3f}"
-        for variant, title in (
-            ("last_layer", "Last layer alone"),
-            ("audit", "With held-out records"),
-            ("shadows", "With other models"),
-        )
-    }
-    return {"Gain": f"{bands(run)['gain'].mean():.1f}", **cells}
-
-
-networks = {name: run for name, run in runs.items() if is_network(run)}
-show_table(
-    by_setting(networks, corrections),
-    "corrections",
-    "The worst band's error for the networks. The last column takes the gain from up to four other targets, which the ground truth never uses.",
 )
 
 
@@ -236,7 +151,7 @@ def rules(run):
 
 
 show_table(
-    by_setting(runs, rules),
+    by_setting(linear, rules),
     "ridges",
     "The worst band's error on the first target, under each rule for the ridge.",
 )
@@ -244,16 +159,15 @@ show_table(
 
 def power(run):
     return {
-        band: f"{row.predicted_tpr:.2f} / {row.measured_tpr:.2f}"
+        band: f"{row.predicted_tpr_printed:.3f} / {row.measured_tpr_printed:.3f}"
         for band, row in bands(run).iterrows()
     }
 
 
 show_table(
-    by_setting({n: r for n, r in runs.items() if "measured_tpr" in bands(r)}, power),
+    by_setting({n: r for n, r in linear.items() if "measured_tpr_printed" in bands(r)}, power),
     "power",
-    f"The true-positive rate, predicted / measured, at a false-positive rate of {RECORD_FPR:g}. It is measured with a threshold on the signal of each record. Lower rates "
-    "would need more shadows, and rest more on the Gaussian tails.",
+    f"The true-positive rate, predicted / measured, at a false-positive rate of {PRINTED_FPR:g}. It is measured with a threshold on the signal of each record.",
 )
 
 # %% [markdown]
@@ -261,7 +175,8 @@ show_table(
 #
 # The strongest rival that needs no shadows is **LT-IQR**: the interquartile range of a record's loss
 # over the epochs of training. It needs those losses to have been kept, so it cannot audit a finished
-# model, nor one fitted in closed form. We compare on our measure and on its own.
+# model, nor one fitted in closed form. We compare on our measure and on its own. Networks are audited
+# in full, with their embeddings and a holdout.
 
 # %%
 RIVALS = ["loss", "influence", "newton", "lt_iqr", "attack_accuracy"]

@@ -1,92 +1,112 @@
 # %% [markdown]
 # # Audit your own model
 #
-# We train a small network on handwritten digits, in plain PyTorch, and ask which of its training
-# images it gives away. Nothing in the training knows about `mia`.
+# A hospital has trained a classifier of tumours, and wants to release it. We do the whole job: audit it, read the
+# result, verify that, mend the model, and put a gate in front of the next release. The code runs as shown, and saves
+# its files in the current folder.
 
 # %% tags=["parameters"]
 width: int = 64  # hidden units
 epochs: int = 60  # passes over the training set
 seed: int = 0  # of the split and the training
 
-# %% tags=["show"]
-import torch
-from sklearn.datasets import load_digits
-from torch import nn
-from torch.utils.data import DataLoader, TensorDataset, random_split
+# %%
+import os
+import tempfile
 
-torch.manual_seed(seed)
-digits = load_digits()
-images = torch.tensor(digits.images / 16, dtype=torch.float32)
-train, test = random_split(TensorDataset(images, torch.tensor(digits.target)), [0.5, 0.5])
-loader = DataLoader(train, batch_size=64, shuffle=True, drop_last=True)
+from mia_book.display import say
 
-model = nn.Sequential(nn.Flatten(), nn.Linear(64, width), nn.ReLU(), nn.Linear(width, 10))
-optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-for _ in range(epochs):
-    for inputs, labels in loader:
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs), labels).backward()
-        optimizer.step()
+os.chdir(tempfile.mkdtemp())
+say(f"Start with these values.\n\n```python\nwidth, epochs, seed = {width}, {epochs}, {seed}\n```")
 
 # %% [markdown]
-# ## One call
+# The model is a small network in plain PyTorch. We write its training as a function of some rows and a seed, so
+# that `mia` can train more like it.
+
+# %% tags=["show"]
+import numpy as np
+import torch
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import train_test_split
+from torch import nn
+
+inputs, labels = load_breast_cancer(return_X_y=True)
+inputs = torch.tensor((inputs - inputs.mean(0)) / inputs.std(0), dtype=torch.float32)
+X, X_test, y, y_test = train_test_split(
+    inputs, torch.tensor(labels), test_size=0.4, random_state=seed
+)
+
+
+def train(rows, seed, decay=0.0):
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Linear(30, width), nn.ReLU(), nn.Linear(width, 2))
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=decay)
+    for _ in range(epochs):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(X[rows]), y[rows]).backward()
+        optimizer.step()
+    return model
+
+
+everyone = np.arange(len(y))
+model = train(everyone, seed)
+
+# %% [markdown]
+# ## Audit
 #
-# Pass the model and its training data. The loader may shuffle and drop its last batch: every record
-# is scored once, and rows come back in the data set's order. `holdout` takes records that the model never saw. It is optional, but without it
-# the numbers for a fully trained network are too low.
+# Pass the model and all of its training records. A network also needs `train`, or records that it never saw as
+# `holdout`, or its numbers are too low. A scikit-learn model needs neither. If a patient had several rows, we would add
+# [`person=`](people.ipynb).
 
 # %% tags=["show"]
 import mia
 
-result = mia.audit(model, loader, holdout=test)
-
-# %% tags=["show", "screen-only"]
-result
+result = mia.audit(model, X, y, train=train, holdout=(X_test, y_test))
+print(result)
 
 # %% [markdown]
-# `result.table` is a data frame with one row for each record. `attack_accuracy` is how often an
-# attacker would guess that record's membership right, from 0.5 (a coin toss) to 1. `reason` says
-# whether the record is unusual (it has high leverage), badly fitted (the model gets it wrong), or both.
+# ## Read
+#
+# `attack_accuracy` is how often an attacker would guess a record's membership right, from 0.5 (a coin toss) to 1.
+# A line that begins with `!` is a caveat: read those first. `result.table` has a row for each record.
+#
+# ## Verify
+#
+# The audit is an estimate. `mia.verify` trains 64 more models and attacks them, to see how far such estimates hold for your recipe.
 
 # %% tags=["show"]
-print(result.top(5)[["attack_accuracy", "true_positive_rate", "reason", "label"]].round(2))
+verified = mia.verify(model, X, y, train=train, holdout=(X_test, y_test))
+for band in verified.info["verification"]["bands"]:
+    print("{band:>8}: predicted {predicted:.2f}, measured {measured:.2f}".format(**band))
 
 # %% [markdown]
-# ## The most and the least exposed
+# ## Mend
+#
+# A simpler model remembers less. We add weight decay, and compare. `quality` is the AUC on the held-out records.
 
-# %%
-from mia_book.display import show_figure
-from mia_book.style import panels
+# %% tags=["show"]
+from functools import partial
 
-ranked = result.top(len(train))
-figure, grid = panels(20, 10, 1.15)
-for axes, record in zip(grid, [*ranked.index[:10], *ranked.index[-10:]], strict=True):
-    axes.imshow(train[record][0], cmap="gray_r")
-    axes.set(
-        xticks=[],
-        yticks=[],
-        frame_on=False,
-        xlabel=f"{ranked['label'][record]}: {ranked['attack_accuracy'][record]:.0%}",
-    )
-grid[0].set_ylabel("Most")
-grid[10].set_ylabel("Least")
-show_figure(
-    figure,
-    "digits",
-    "The ten most and the ten least exposed training images, each with its label and predicted attack "
-    "accuracy. The exposed ones are hard to read. The safe ones look like many others.",
-    "Two rows of ten small handwritten digits. The upper ones are irregular and the lower ones typical.",
-)
+train_simpler = partial(train, decay=0.1)
+mended = mia.verify(train_simpler(everyone, seed), X, y, train=train_simpler, holdout=(X_test, y_test))
+compared = mia.compare({"first": verified, "mended": mended})
+compared.save("comparison.html")
+print(compared.table[["exposed", "highest", "quality", "confirmed"]].round(3))
 
 # %% [markdown]
-# ## A report for someone else
+# [The chapter on fixes](mending.ipynb) prices other remedies.
 #
-# `result.save("report.html")` writes one self-contained page, for a reader who has not met any of
-# this. It names records by id only. Add `show_records=True` to include their pictures or text, and
-# then guard the page as you do the data. A name ending in `.csv`, `.parquet` or `.json` saves the table.
+# ## Gate
 #
-# Two cautions. A low score is no guarantee, and `mia.verify` runs a real attack. And removing the exposed
-# records [exposes others](uses.ipynb), so audit again after every change.
-#
-# [The next page](../book/auditing.md) covers other models, other kinds of data, and the command line.
+# A policy says how many records may be above which accuracy. An audit that may be too low does not pass.
+
+# %% tags=["show"]
+for audit in (verified, mended):
+    print(audit.check(above=0.75, allow=0))
+
+mended.save("report.html", verdict=mended.check(above=0.75, allow=0))
+mended.save("audit.json")
+
+# %% [markdown]
+# The report is one page for a committee, and names records by id only. The saved audit is what
+# [`mia check` reads in CI](../book/deciding.md). [The next page](../book/auditing.md) covers other models and data.

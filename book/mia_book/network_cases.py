@@ -32,6 +32,7 @@ RECORDED = (
     "sst2-bert-tiny", "sst2-words", "bloodmnist-dinov2",
 )  # fmt: skip
 HELD_OUT = ("sst2-word-cnn", "bloodmnist-cnn")
+NETWORKS = (*RECORDED[:-1], *HELD_OUT)  # the probe stands for a frozen backbone with a holdout
 _SHADOWS = 200
 _ADAM = {"learning_rate": 0.01, "batch_size": 128}
 _SMALL: dict[str, tuple[str, dict[str, Any]]] = {

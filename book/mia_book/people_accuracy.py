@@ -43,7 +43,7 @@ Records = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def patients(count: int, features: int = 40, seed: int = 0) -> Records:
-    """Simulated visits, their outcome and their patient, who has traits and an effect of their own."""
+    """Simulated visits, their outcome and their patient, who has traits and an own effect."""
     generator = np.random.default_rng(seed)
     person = np.repeat(np.arange(count), generator.geometric(0.3, count))
     traits = generator.standard_t(8, (count, features))

@@ -104,11 +104,8 @@ def test_the_command_line_does_the_whole_job(tmp_path, monkeypatch, capsys):
     TEST.assign(ward="b").iloc[:, ::-1].to_csv("test.csv", index=False)
     command = "audit train.csv --target ill"
     assert main(command.split()) == 0 and "--person" in capsys.readouterr().out
-    for name, more in (
-        ("a", ""),
-        ("b", "--holdout test.csv"),
-        ("c", "--holdout test.csv --ridge 99"),
-    ):
+    variants = {"a": "", "b": "--holdout test.csv", "c": "--holdout test.csv --ridge 99"}
+    for name, more in variants.items():
         assert main(f"{command} --person patient_id {more} --out {name}.json".split()) == 0
     plain, with_holdout = mia.Audit.load("a.json"), mia.Audit.load("b.json")
     pd.testing.assert_frame_equal(plain.people, with_holdout.people)

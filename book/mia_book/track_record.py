@@ -1,0 +1,57 @@
+"""The errors that a report quotes, from the recorded runs. Run this module after recording."""
+
+import json
+from typing import Any
+
+import pandas as pd
+
+from mia.auditing.provenance import TRACK_RECORD
+from mia.benchmark.prediction import PRINTED_FPR
+from mia.benchmark.runs import load_run
+from mia_book.network_cases import NETWORKS
+from mia_book.results import bands
+
+_LINEAR = ("california-ridge", "bloodmnist-dinov2", "sst2-bert-probe")
+
+
+def _summary(cases: list[pd.DataFrame]) -> dict[str, Any]:
+    """From each case's bands, averaged over its targets."""
+    table = pd.concat(cases)
+    errors, rates = table["predicted"] - table["measured"], table.get("measured_tpr_printed")
+    missed = None if rates is None else (table["predicted_tpr_printed"] - rates).abs().max()
+    return {
+        "cases": len(cases),
+        "low": round(errors.min(), 3),
+        "high": round(errors.max(), 3),
+        "rate": missed and round(missed, 3),
+        "fpr": PRINTED_FPR,
+    }
+
+
+def _cases(table: pd.DataFrame, *keys: str) -> list[pd.DataFrame]:
+    return [own.groupby("band").mean(numeric_only=True) for _, own in table.groupby(list(keys))]
+
+
+def track_record() -> dict[str, dict[str, Any]]:
+    """For each kind of audit: its cases, and the extremes of predicted less measured."""
+    networks, small = [load_run(name) for name in NETWORKS], load_run("networks").tables
+    refits, people = (load_run(name).tables["bands"] for name in ("refits", "people"))
+    unrecorded = small["bands"][small["bands"]["setting"].isna()]
+    eight = small["refits"].query("refits > 0").groupby(["case", "refits"])[["worst"]].mean()
+    kinds = {
+        "last layer": [bands(load_run(name)) for name in _LINEAR]
+        + _cases(refits.query("refits == 0"), "family", "data"),
+        "network": [*map(bands, networks), *_cases(unrecorded, "case")],
+        "network alone": [bands(run, "one_model") for run in networks],
+        "network with refits": [
+            own.assign(predicted=own["worst"], measured=0.0) for _, own in eight.groupby("case")
+        ],
+        "refits": _cases(refits.query("refits > 0"), "family", "data"),
+        "people, last layer": _cases(people.query("refits == 0"), "data", "model"),
+        "people, refits": _cases(people.query("refits > 0"), "data", "model"),
+    }
+    return {kind: _summary(cases) for kind, cases in kinds.items()}
+
+
+if __name__ == "__main__":
+    TRACK_RECORD.write_text(json.dumps(track_record(), indent=1) + "\n", encoding="utf-8")

@@ -1,0 +1,276 @@
+# %% [markdown]
+# # Past the last layer
+#
+# The paper leaves one problem open: on a fine-tuned BERT, its scores find far fewer of the exposed
+# records than shadow models do. This chapter finds the rest of the leak in the embeddings. Then it
+# sets the level of the numbers for any trained network.
+
+# %% tags=["parameters"]
+count: int = 6  # example sentences to show at each end
+results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
+
+# %%
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+import mia
+from mia.auditing.words import REASONS, TOLERANCE
+from mia.benchmark import load_run
+from mia.benchmark.headline import mean_and_spread, recalls
+from mia.benchmark.pools import load_pool
+from mia.benchmark.prediction import PRINTED_FPR
+from mia.exposure.network import TUNING
+from mia.scores.ridge import EARLY_STOPPING, STATIONARY
+from mia.training.download import DataUnavailableError
+from mia.training.ensemble import Ensemble
+from mia.training.store import default_store
+from mia_book.display import say, show_figure, show_table
+from mia_book.network_cases import HELD_OUT, NETWORKS
+from mia_book.results import CHECKS, bands, by_setting, duration
+from mia_book.style import COLOURS, GREY, panels, shared_legend
+
+runs = {name: load_run(name, results=results) for name in NETWORKS}
+for name in HELD_OUT:
+    runs[name].manifest["title"] += " (held out)"
+tables = load_run("networks", results=results).tables
+tiny = recalls(runs["sst2-bert-tiny"]).mean()
+say(
+    f"On BERT-tiny, the Newton score has {tiny['newton']:.0%} of LiRA's top 1% in its own top 5%. With the "
+    f"embeddings, our attack accuracy has {tiny['attack_accuracy']:.0%}, and other shadows have {tiny[list(set(CHECKS) & set(tiny.index))[0]]:.0%}.",
+    "embeddings-headline",
+)
+
+# %% [markdown]
+# ## Why the last layer misses it
+#
+# Leverage asks whether a record's features are unusual. But a network makes its own features. If a
+# word occurs in one sentence only, training moves that word's vector until the sentence is classified
+# well. By the last layer it looks like any easy sentence, with a small loss and ordinary features.
+#
+# An embedding table is a linear layer too, whose input marks the tokens that a record holds. A column
+# that only one record uses has leverage 1. So the paper's idea applies, one layer down.
+#
+# ## Derivation
+#
+# Let $g_{it}$ be the gradient of record $i$'s signal in token $t$'s vector, and $c_t$ the number of records
+# that hold the token. Let $p_i$ be the record's *pull*: the chance that the model gives to the wrong classes,
+# or the size of its residual.
+#
+# **The shift.** Only the holders of a token give its vector any curvature, so we take that as $c_t\kappa$ in every
+# direction, with one $\kappa$ for the table. A Newton step without the record moves the vector by
+# $p_i\,g_{it}/c_t\kappa$. Its own signal then moves by
+#
+# $$
+# \delta_i = \frac{p_i}{\kappa}\sum_t \frac{\|g_{it}\|^2}{c_t} .
+# $$
+#
+# **The spread.** Each of the other $c_t - 1$ holders comes and goes, and moves the vector by a like
+# amount. Training is random as well, which adds a variance $\nu$ that does not fall with the count:
+#
+# $$
+# s_i^2 \propto \sum_t \|g_{it}\|^2\left(\frac{c_t - 1}{c_t^2} + \nu\right).
+# $$
+#
+# In $e_i = \delta_i/s_i$ the unknown $\kappa$ cancels. Two corrections are empirical. The final pull understates what a
+# memorised record pulled during training, so we take its geometric mean with the average pull. And a signal
+# bends, so $s_i^2$ is multiplied by $1 + G_i/\bar G$, where $G_i = \sum_t\|g_{it}\|^2$.
+#
+# **Joining.** With $d_i$ [the last layer's distance](attack_accuracy.ipynb), a record has
+# $\sqrt{d_i^2 + \sum e_i^2}$ over all tables. By Cauchy–Schwarz that is the most that their shifts and variances can give together.
+#
+# This takes one backward pass, and keeps three numbers for each token of each record. The same holds for the categories of a table.
+
+# %%
+cost = tables["cost"].set_index("setting").loc["sst2-bert-tiny"]
+say(
+    f"For BERT-tiny's {cost.records:,} members the pass took {duration(cost.tables)}, and an epoch of training on the same "
+    f"batches {duration(cost.epoch)}. Its arrays took {cost.megabytes:.0f} MB at most. Both were timed on a shared core."
+)
+
+# %% [markdown]
+# ## Real examples
+
+# %%
+run = runs["sst2-words"]
+try:
+    setting, data = load_pool("sst2-words", "paper")
+except DataUnavailableError:
+    say("The examples need the SST-2 sentences, which [this build lacks](../book/rerunning.md).")
+else:
+    ensemble = Ensemble(data, setting.recipe, default_store(), device="cpu")
+    own, tokens, labels = ensemble.members("target", 1)[0], ensemble.data.inputs, data.targets
+    rows, held_out = np.flatnonzero(own), (tokens[~own], labels[~own])
+    model = ensemble.trainer(rows, 0)
+    result = mia.audit(model, tokens[own], labels[own], holdout=held_out, ids=rows)
+    ends = result.top(len(rows)).iloc[[*range(count), *range(-count, 0)]]
+    examples = {
+        "Sentence": [text[:90] + "…" * (len(text) > 90) for text in data.inputs[ends.index]],
+        "Why": ends["reason"].replace(REASONS),
+        "Predicted": ends["attack_accuracy"].map("{:.2f}".format),
+        "LiRA": run.tables["asr"]["lira"][ends.index].map("{:.2f}".format).to_numpy(),
+    }
+    show_table(
+        pd.DataFrame(examples).reset_index(drop=True),
+        "examples",
+        f"The most and the least exposed records of word vectors trained from scratch ({run.scale_label}). The first "
+        "are short, and rest on a word of their own. The phrases are from Socher et al. (2013).",
+    )
+
+# %% [markdown]
+# ## The level
+#
+# The layers in between leak too, and one model does not show how much. Held-out records do, since
+# their signals are those of non-members. We read four things from the two samples.
+#
+# | From members against held-out records | Sets |
+# | --- | --- |
+# | The **gain** $\gamma$: the gap between their means, over the last layer's mean shift | The mean distance. A shift $\gamma$ times as large brings about $\gamma$ times the variance, so it grows as $\sqrt\gamma$. |
+# | The accuracy of the best test with the same two thresholds for all records | The mean distance too. LiRA, with thresholds for each record, does better. |
+# | The differences of their quantiles | How unevenly the distances are spread. The largest goes to the highest score. |
+# | The ratio $r$ of their spreads | The order. Where training drew the members together, a residual says little, and leverage takes the weight $1 - r^2$. |
+#
+# What is left unknown of a record's distance is taken as log-normal, and the rates are averaged over it. The result
+# is mixed with the law from above, which keeps the weight $(r^4/\gamma)^f$. So a model whose earlier layers
+# leak nothing keeps its last layer's numbers.
+#
+# All of this is empirical, and was developed on the first seven settings below. We then fixed it, and scored two new ones.
+# The held-out text model reads the same corpus as two of the seven.
+
+# %%
+figure, grid = panels(len(runs), 3, 2.3)
+for axes, run in zip(grid, runs.values(), strict=True):
+    span = np.array([0.5, 1])
+    axes.fill_between(span, span - TOLERANCE, span + TOLERANCE, color=GREY, alpha=0.15, lw=0)
+    for variant, label, style in (
+        ("last_layer", "Last layer alone", {"color": GREY, "mfc": "white", "ls": ":"}),
+        ("audit", "With held-out records", {"color": COLOURS["attack_accuracy"]}),
+    ):
+        table = bands(run, variant)
+        axes.plot(table["predicted"], table["measured"], marker="o", ms=4, label=label, **style)
+    axes.set(xlabel="Predicted accuracy", ylabel="LiRA's success", ylim=(0.47, 1.02))
+    axes.set_title(f"{run.title}\nscale {run.short_scale}", fontsize=8)
+shared_legend(figure)
+show_figure(
+    figure,
+    "reliability",
+    "One point for each band of predicted risk. The grey strip is our aim, and a point above it is too low. "
+    "The last layer alone is far too low nearly everywhere.",
+    "Nine panels of measured against predicted success, mostly within a diagonal strip.",
+)
+
+
+def worst(table, suffix=""):
+    if f"measured{suffix}" not in table or table[f"measured{suffix}"].isna().all():
+        return np.nan
+    return max(table[f"predicted{suffix}"] - table[f"measured{suffix}"], key=abs)
+
+
+def signed(value, digits=3):
+    return "–" if pd.isna(value) else f"{value:+.{digits}f}"
+
+
+def errors(run):
+    variants = {"one_model": "No holdout", "audit": "Holdout", "shadows": "Other models"}
+    cells = {title: signed(worst(bands(run, variant))) for variant, title in variants.items()}
+    return cells | {"Rate at 1%": signed(worst(bands(run), "_tpr_printed"), 2)}
+
+
+show_table(
+    by_setting(runs, errors),
+    "errors",
+    "The worst band's predicted less measured accuracy, by what sets the level. The last column is the same for the true-positive "
+    f"rate at {PRINTED_FPR:.0%} false alarms, with a holdout. It takes 200 shadows to measure.",
+)
+found = pd.Series({run.title: worst(bands(run)) for run in runs.values()})
+rates = pd.Series({run.title: worst(bands(run), "_tpr_printed") for run in runs.values()}).dropna()
+say(
+    f"With held-out records, every band is within {TOLERANCE} for {(found.abs() <= TOLERANCE).sum()} of {len(found)} networks. "
+    f"The worst understatement is {-found.min():.2f}, on {found.idxmin()}. The true-positive rate is within {TOLERANCE} "
+    f"for {(rates.abs() <= TOLERANCE).sum()} of the {len(rates)} where it can be measured, so a report marks it as rough.",
+    "networks-headline",
+)
+
+
+def order(run):
+    table = recalls(run)
+    names = {"newton": "Newton", "accuracy_last_layer": "Last layer", "attack_accuracy": "Audit"}
+    names |= dict.fromkeys(CHECKS, "Other shadows")
+    return {title: mean_and_spread(table[s]) for s, title in names.items() if s in table}
+
+
+show_table(
+    by_setting(runs, order),
+    "order",
+    "Recall of LiRA's top 1% within each score's top 5%. Embeddings change the text models, and little else moves. Where other "
+    "shadows do badly too, many records tie at a success rate of 1.",
+)
+
+# %% [markdown]
+# ## Where one model cannot tell
+#
+# A network that fits every record gives them all nearly the same signal. It then shows that it leaks, but hardly
+# whom. The audit says so when $r$ is below one half, and points to refits. Two or four add each record's measured
+# shift to the order. Eight also give [a law of their own](refits.ipynb), which is mixed in.
+#
+# The next tables also have twelve small development cases, each with 200 shadows. The two CIFAR networks were too slow to refit.
+
+# %%
+held = tables["refits"]["setting"].isin(HELD_OUT).map({True: " (held out)", False: ""})
+means = tables["refits"].assign(case=tables["refits"]["case"] + held)
+means = means.groupby(["case", "refits"], sort=False)[["recall", "worst"]].mean()
+cells = means.apply(lambda row: f"{row.recall:.2f}, {row.worst:+.2f}", axis=1).unstack(sort=False)
+show_table(
+    cells.rename(columns="{} refits".format).rename_axis(index="Case", columns=None),
+    "refits",
+    "Recall of the top 5% within the top 20%, and the worst band's error, with a holdout and one or two targets.",
+)
+say(
+    "The mean recall is "
+    + ", ".join(f"{v:.2f} with {k}" for k, v in means["recall"].groupby("refits").mean().items())
+    + " refits."
+)
+trials = tables["trials"][~tables["trials"]["setting"].isin(HELD_OUT)]
+trials = trials.pivot(index="case", columns="trial", values="recall")
+gains = trials.sub(trials["audit"], axis=0).mean()
+say(
+    f"We tried two other sources. Adding the spread of a record's loss over the epochs changes that recall by {gains['loss trace']:+.2f} "
+    f"on average, but a finished model does not have it. Dividing by the spread that dropout causes changes it by {gains['dropout']:+.2f}."
+)
+
+# %% [markdown]
+# ## The constants
+#
+# `mia benchmark networks` fits them on the development cases, so that the errors' fourth powers have the least sum.
+
+# %%
+MEANINGS = {
+    "by_thresholds": "Mean distance, per unit of the shared thresholds'",
+    "by_gain": "Mean distance, per unit of the last layer's times √γ",
+    "shared": "Distance that all records have, beside a mean of 1 that varies",
+    "clarity": "Gap, in standard errors, at which quantiles count for half",
+    "fading": "f",
+    "narrowing": "A distance d has a ratio of spreads of 1 / (1 + this × d)",
+    "doubt": "Standard deviation of the log distance",
+    "tables": "Scale of a table's distance",
+    "noise": "ν",
+    "worth": "Refits that one model's order is worth",
+}
+fitted = tables["constants"].set_index("constant")["fitted"].map("{:.2f}".format, "ignore")
+constants = pd.DataFrame({"Used": asdict(TUNING), "Fitted": fitted}).loc[list(MEANINGS)]
+show_table(
+    constants.set_axis(pd.Index(MEANINGS.values(), name="Constant")),
+    "constants",
+    "The constants in use, and the command's fit. The last two were chosen by recall, and are not fitted.",
+)
+noises = trials.filter(like="noise").mean().sort_index(key=lambda names: names.str[6:].astype(float))
+say("The mean recall at each ν is " + ", ".join(f"{v:.2f} at {k[6:]}" for k, v in noises.items()) + ".")
+ridges = tables["ridges"].pivot(index=["case", "left"], columns="multiple", values="worst")
+ridges = ridges.map(signed).rename(columns="× {:g}".format).rename(index="{:.2g}".format, level=1)
+show_table(
+    ridges.rename_axis(index=["Case", "Decrement left"], columns=None),
+    "ridges",
+    f"The ridge has two more. A fit that leaves under {STATIONARY} of the Newton decrement for each parameter counts as converged. "
+    f"Others get {EARLY_STOPPING} times the evidence's ridge. The cells are the worst band's error at each multiple, on one target.",
+)
