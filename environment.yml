@@ -15,6 +15,7 @@ dependencies:
   - matplotlib-base
   - nbconvert-core
   - numpy>=2
+  - opacus>=1.5
   - openpyxl
   - pandas>=2.2
   - papermill
@@ -28,6 +29,7 @@ dependencies:
   - scikit-learn>=1.6
   - scipy
   - seaborn-base
+  - statsmodels
   - sympy
   - torchvision
   - tqdm

@@ -264,8 +264,14 @@ show_table(
     "constants",
     "The constants in use, and the command's fit. The last two were chosen by recall, and are not fitted.",
 )
-noises = trials.filter(like="noise").mean().sort_index(key=lambda names: names.str[6:].astype(float))
-say("The mean recall at each ν is " + ", ".join(f"{v:.2f} at {k[6:]}" for k, v in noises.items()) + ".")
+noises = (
+    trials.filter(like="noise").mean().sort_index(key=lambda names: names.str[6:].astype(float))
+)
+say(
+    "The mean recall at each ν is "
+    + ", ".join(f"{v:.2f} at {k[6:]}" for k, v in noises.items())
+    + "."
+)
 ridges = tables["ridges"].pivot(index=["case", "left"], columns="multiple", values="worst")
 ridges = ridges.map(signed).rename(columns="× {:g}".format).rename(index="{:.2g}".format, level=1)
 show_table(

@@ -20,7 +20,9 @@ import mia
 
 model = LogisticRegression().fit(visits, outcome > 0)
 people = mia.audit(model, visits, outcome > 0, person=patient).people
-print(people.nlargest(3, "attack_accuracy")[["records", "attack_accuracy", "highest_record"]].round(2))
+print(
+    people.nlargest(3, "attack_accuracy")[["records", "attack_accuracy", "highest_record"]].round(2)
+)
 
 # %% [markdown]
 # These patients are simulated. The most exposed are identified far more often than any one of their visits.

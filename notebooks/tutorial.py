@@ -88,7 +88,9 @@ for band in verified.info["verification"]["bands"]:
 from functools import partial
 
 train_simpler = partial(train, decay=0.1)
-mended = mia.verify(train_simpler(everyone, seed), X, y, train=train_simpler, holdout=(X_test, y_test))
+mended = mia.verify(
+    train_simpler(everyone, seed), X, y, train=train_simpler, holdout=(X_test, y_test)
+)
 compared = mia.compare({"first": verified, "mended": mended})
 compared.save("comparison.html")
 print(compared.table[["exposed", "highest", "quality", "confirmed"]].round(3))

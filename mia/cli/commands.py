@@ -5,7 +5,6 @@ import json
 import os
 from argparse import Namespace
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +64,10 @@ def audit(options: Namespace) -> None:
         if options.text and not options.model:
             raise ValueError("--text needs --model, the Hugging Face classifier to audit.")
         choices = {name: getattr(options, name) for name in ("task", *reading)}
-        read, target = partial(read_table, **choices), options.target or "label"
-        table = read(options.file, target, id_column=options.id, person=options.person)
-        holdout = options.holdout and read(options.holdout, target, task=table.task)
+        target, ids = options.target or "label", {"id_column": options.id, "person": options.person}
+        table = read_table(options.file, target, **ids, **choices)
+        choices["task"] = table.task
+        holdout = options.holdout and read_table(options.holdout, target, **choices)
         columns = options.model, options.text, options.by, options.person
         table_audit = TableAudit(table, holdout, stand_in, *columns)
         result = table_audit.run(options.file, estimator, fpr, privacy)

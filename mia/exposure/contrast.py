@@ -8,8 +8,6 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtri
 
-from mia.models.model import Caveat
-
 _LEVELS = (np.arange(200) + 0.5) / 200  # at which quantiles are compared
 _SMOOTHING = 8  # of those levels
 
@@ -22,20 +20,9 @@ class Contrast:
     error: float  # its standard error
     clarity: float  # the mean shift in standard errors
     distance: float  # that which the best test with the same two thresholds for all achieves
+    distance_error: float  # roughly
     narrowing: float  # the members' spread over the others', at most 1
     profile: np.ndarray  # the differences of their quantiles, in rising order, with a mean of 1
-
-    def doubts(self) -> list[str]:
-        """Whether the two samples are enough, and the right way round."""
-        swapped = Caveat(
-            "The model fits the held-out records better than these. If the two were swapped, or "
-            "these are not its training records, the numbers mean nothing."
-        )
-        rough = Caveat(
-            "There are too few held-out records to measure what the earlier layers leak, so the "
-            "numbers may still be too low. Pass more of them, or train= for refits."
-        )
-        return [*[swapped] * (self.clarity < -3), *[rough] * (self.error > self.gain / 2)]
 
 
 def _interval_distance(inside: np.ndarray, outside: np.ndarray) -> float:
@@ -66,6 +53,7 @@ def contrast(shift: np.ndarray, inside: np.ndarray, outside: np.ndarray, centred
         error=float(error),
         clarity=float(gap / noise) if noise else 0.0,
         distance=_interval_distance(inside, outside),
+        distance_error=1.25 * (1 / len(inside) + 1 / len(outside)) ** 0.5,
         narrowing=float(narrow / wide) if narrow < wide else 1.0,
         profile=np.sort(moves) / moves.mean() if moves.any() else np.ones_like(moves),
     )

@@ -8,13 +8,22 @@ import numpy as np
 from mia.exposure.contrast import Contrast, contrast, pooled
 from mia.exposure.embeddings import rarest, table_laws
 from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import Estimate, Law, Mixture, SignalLaw, stronger
+from mia.exposure.law import EXPOSURE, Estimate, Law, Mixture, SignalLaw, stronger
 from mia.exposure.network import TUNING, Clues, RoughLaw
 from mia.exposure.refits import DEFAULT_REFITS, Refits
 from mia.models.labels import Labelled
 from mia.models.model import Caveat
 
 _EVENLY_FITTED = 0.5  # the members' spread over the others', below which the order was poor
+_NOTABLE_RISE = 0.05
+_SWAPPED = (
+    "The model fits the held-out records better than these. If the two were swapped, or these are "
+    "not its training records, the numbers mean nothing."
+)
+_TOO_FEW = (
+    "There are too few held-out records to measure what the earlier layers leak, so the numbers "
+    "may still be too low. Pass more of them, or train= for refits."
+)
 _ROUGH_PEOPLE = (
     "One network cannot show how far its earlier layers learn a person from several records, so "
     "the numbers for people may be too low. Pass train= for eight refits, which split by person."
@@ -24,6 +33,15 @@ _ROUGH_PEOPLE = (
 def _held_out(law: SignalLaw, members: Labelled, others: Labelled) -> Contrast:
     inside, outside = (side.signals(law.units) for side in (members, others))
     return contrast(law.shift, inside, outside, members.loss_task != "regression")
+
+
+def _too_few(clues: Clues, found: Contrast) -> list[str]:
+    """A caveat if a contrast one standard error higher would raise the top records by much."""
+    gain, distance = found.gain + found.error, found.distance + found.distance_error
+    higher = replace(clues, contrast=replace(found, gain=gain, distance=distance))
+    rates = (each.law().success(0.5, EXPOSURE[:1])[EXPOSURE[0]] for each in (higher, clues))
+    rise = np.quantile(np.subtract(*rates), 0.99)
+    return [Caveat(_TOO_FEW)] if rise > _NOTABLE_RISE else []
 
 
 @dataclass(frozen=True)
@@ -54,7 +72,7 @@ class LearnedEstimator:
     def __call__(self, members: Labelled) -> Estimate[Law]:
         last = self.last_layer(members)
         clues, source = self.clues(members, last)
-        law, notes, columns, tokens = clues.law(), [], dict(last.columns), None
+        law, notes, columns, tokens = clues.law(), list[str](), dict(last.columns), None
         facts = last.facts | {"tables": [table.lookups.table for table in clues.tables]}
         if clues.tables:
             distances = clues.in_tables()
@@ -63,7 +81,8 @@ class LearnedEstimator:
             facts["estimator"] = "last layer and embeddings"
         if found := clues.contrast:
             facts |= {"gain": found.gain, "gain_source": source}
-            notes += found.doubts() if self.held_out else []
+            notes += [Caveat(_SWAPPED)] * (found.clarity < -3 and source == "held-out records")
+            notes += [] if self.refits else _too_few(clues, found)
         if (people := last.people) and members.people is not None and law is not last.law:
             # What the earlier layers add to each record is taken as independent of the others'.
             added = np.bincount(members.people, (law.separation()[0] ** 2 - clues.own**2).clip(0))

@@ -43,7 +43,9 @@ def _text(name: str, whole: pd.Series, count: int, declared: bool, notes: list[s
     varied = 0 if declared or len(counts) <= FEW_VALUES else len(counts) / len(text)
     if varied > 0.5 and text.str.contains(" ").mean() >= 0.5:
         vectorizer = TfidfVectorizer(max_features=_MOST_WORDS, token_pattern=r"\w+")
-        words = vectorizer.fit(text).transform(whole)
+        words = vectorizer.fit_transform(text)
+        if len(whole) > count:
+            words = sparse.vstack([words, vectorizer.transform(whole.iloc[count:])])
         note = f"Column {name!r} was read as free text, by its {words.shape[1]} commonest words."
         rare = Caveat(f"{note} A model that reads the rarer ones would expose far more.")
         notes.append(note if words.shape[1] < _MOST_WORDS else rare)

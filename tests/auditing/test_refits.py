@@ -130,7 +130,7 @@ def test_nothing_is_trained_where_one_model_answers_or_it_is_forbidden():
     with pytest.raises(TypeError, match="leave out refits=0"):
         mia.audit(KNeighborsRegressor().fit(X, Y), X, Y, refits=0, train=calls.append)
     assert not calls
-    for bad in (3, -8, 8.0, "many", True):
+    for bad in (1, -8, 8.0, "many", True):
         with pytest.raises(ValueError, match="refits must be"):
             mia.audit(model, X, Y, refits=bad)
 

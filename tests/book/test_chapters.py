@@ -1,14 +1,21 @@
 """The theory chapters at another seed. Each of their checks must also catch a wrong formula."""
 
+import json
+
 import matplotlib
 import numpy as np
 import pytest
 import sympy
 
-from mia_book import notebooks
+from mia.auditing.provenance import TRACK_RECORD
+from mia.benchmark import load_run
+from mia_book import network_accuracy, network_tuning, notebooks
 from mia_book.checks import Checks
+from mia_book.network_cases import recorded
 from mia_book.refit_accuracy import measure_accuracy
 from mia_book.refit_cost import time_growth
+from mia_book.results import bands
+from mia_book.track_record import track_record
 
 
 def run(name, **values):
@@ -49,3 +56,18 @@ def test_the_refits_benchmark_resumes_from_its_store_and_measures_cost(tmp_path)
     assert len(list(tmp_path.rglob("*.npz"))) == 2 and first["recall"].equals(again["recall"])
     assert set(first["recall"]["shadows"]) == {0, 8, 16} and set(first["bands"]["refits"]) == {8}
     assert time_growth((200, 2000))["megabytes"].is_monotonic_increasing
+
+
+def test_a_report_quotes_the_errors_of_the_recorded_runs():
+    assert json.loads(TRACK_RECORD.read_text()) == track_record()
+
+
+def test_the_networks_benchmark_agrees_with_a_settings_own_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(network_accuracy, "_REFITS", (0, 2))
+    tables, audits = network_accuracy.measure_case(case := recorded("digits", tmp_path), 1)
+    own = bands(load_run("digits"), target=0)
+    np.testing.assert_allclose(
+        [row["predicted"] for row in tables["bands"]], own["predicted"], atol=0.05
+    )
+    assert [row["refits"] for row in tables["refits"]] == [0, 2]
+    assert network_tuning.fit([(case, audits)])["fitted"].count() == 8

@@ -79,6 +79,14 @@ def test_a_few_refits_stand_in_for_a_holdout(refits):
     assert not any("Only the last layer" in note for note in result.info["notes"])
 
 
+def test_a_small_holdout_is_a_caveat_and_a_large_one_is_not():
+    def caveats(count):
+        held_out = tuple(part[:count] for part in HOLDOUT)
+        return " ".join(mia.audit(attacked()[0], DATA, holdout=held_out).info["caveats"])
+
+    assert "too few held-out" in caveats(5) and "too few held-out" not in caveats(400)
+
+
 def test_few_refits_are_refused_where_they_would_stand_alone():
     forest = RandomForestClassifier(2).fit(*DATA)
     with pytest.raises(ValueError, match="needs 8 or more"):
@@ -92,7 +100,7 @@ def test_a_contrast_recovers_two_gaussians():
     best = accuracy(np.array(0.5), np.array(0.4))
     assert norm.cdf(found.distance / 2) == pytest.approx(best, abs=0.005)
     swapped = contrast(np.full(9, 0.1), inside - 0.5, outside, True)
-    assert swapped.gain == 1 and "swapped" in swapped.doubts()[0]
+    assert swapped.gain == 1 and swapped.clarity < -3
 
 
 def test_what_could_be_chance_is_shrunk():

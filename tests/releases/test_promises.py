@@ -25,6 +25,7 @@ CORRECTED = re.compile(
     r".*/reason"  # it did not follow the leverage, nor the prediction
     r"|(scoring/4|auditing/2)/(attack_accuracy|true_positive_rate|top)"  # an output's unit mattered
     r"|auditing/4/(?!id|label|prediction|entropy|group|ridge|method)\w+"  # smoothed class weights
+    r"|auditing/3/(attack_accuracy|true_positive_rate|top)"  # one gain for all was too blunt
 )
 
 # The program's ensembles are tiny, so that the stored ones are.
@@ -91,7 +92,14 @@ def test_a_model_store_is_reused_and_gives_the_releases_results(tmp_path, monkey
     for run in PROGRAM["stored_runs"]("store", "out"):
         released = load_run(run.manifest["setting"], results=RELEASE / "results")
         for name in {"asr", "scores", "influence", "reliability"} & released.tables.keys():
-            numbers = released.tables[name].select_dtypes("number")
+            found, then = run.tables[name], released.tables[name]
+            if name == "reliability":  # a network's level was corrected, and a variant added
+                is_linear = run.manifest["recipe"].get("model") == "ridge"
+                kept = set(then["variant"]) if is_linear else {"last_layer"}
+                found, then = (
+                    t[t["variant"].isin(kept)].drop(columns="gain") for t in (found, then)
+                )
+            numbers = then.select_dtypes("number")
             # How a solver reached its values is not a result.
             numbers = numbers.drop(columns=["iterations", "residuals"], errors="ignore")
-            np.testing.assert_allclose(run.tables[name][numbers.columns], numbers, 1e-3, 1e-6)
+            np.testing.assert_allclose(found[numbers.columns], numbers, 1e-3, 1e-6)
