@@ -15,7 +15,6 @@ dependencies:
   - matplotlib-base
   - nbconvert-core
   - numpy>=2
-  - opacus>=1.5
   - openpyxl
   - pandas>=2.2
   - papermill

@@ -19,12 +19,13 @@ import mia
 from mia.auditing.words import REASONS, TOLERANCE
 from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recalls
-from mia.benchmark.pools import load_pool
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.exposure.network import TUNING
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
+from mia.training.datasets import load_dataset, take_pool
 from mia.training.download import DataUnavailableError
 from mia.training.ensemble import Ensemble
+from mia.training.recipe import Recipe
 from mia.training.store import default_store
 from mia_book.display import say, show_figure, show_table
 from mia_book.network_cases import HELD_OUT, NETWORKS
@@ -95,11 +96,13 @@ say(
 # %%
 run = runs["sst2-words"]
 try:
-    setting, data = load_pool("sst2-words", "paper")
+    data = take_pool(load_dataset("sst2", download=False), run.manifest["pool"])
 except DataUnavailableError:
     say("The examples need the SST-2 sentences, which [this build lacks](../book/rerunning.md).")
 else:
-    ensemble = Ensemble(data, setting.recipe, default_store(), device="cpu")
+    ensemble = Ensemble(
+        data, Recipe.from_mapping(run.manifest["recipe"]), default_store(), device="cpu"
+    )
     own, tokens, labels = ensemble.members("target", 1)[0], ensemble.data.inputs, data.targets
     rows, held_out = np.flatnonzero(own), (tokens[~own], labels[~own])
     model = ensemble.trainer(rows, 0)

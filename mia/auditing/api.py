@@ -202,7 +202,8 @@ def _audit(model: Any, data: Any, targets: Any, attack_with: int, **options: Any
         return name if isinstance(name, str) else otherwise
 
     if ids is not None:
-        values = pd.Index(per_record("ids", ids, len(members.targets)), name=named("ids", "id"))
+        name = given["ids"] if isinstance(given["ids"], str) else "id"
+        values = pd.Index(per_record("ids", ids, len(members.targets)), name=name)
         members.reading.ids = ids if isinstance(ids, pd.MultiIndex) else values
     names = {"groups": named("groups", "group"), "person": named("person", "person")}
     facts = fingerprint(data, members) | {k: v for k, v in names.items() if given[k] is not None}

@@ -35,10 +35,14 @@ TEMPLATES.filters |= {"percent": "{:.1%}".format, "counted": counted, "plural": 
 TEMPLATES.filters["chance"] = lambda share: f"{share:.1%}" if share <= 0.99 else "over 99%"
 
 
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 def _ranges(values: pd.Series) -> pd.Series:
     """Five groups of about one size, each named by its least and its greatest value."""
     groups = values.groupby(pd.qcut(values, 5, duplicates="drop", labels=False))
-    low, high = (groups.transform(end).map("{:,.6g}".format) for end in ("min", "max"))
+    low, high = (groups.transform(end).map(_short) for end in ("min", "max"))
     return (low + (" to " + high).where(high != low, "")).where(values.notna())
 
 

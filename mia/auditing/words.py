@@ -50,7 +50,7 @@ def method(info: Mapping[str, Any]) -> str:
 def measured_error(info: Mapping[str, Any], unit: str) -> str:
     """How that estimator did against real attacks."""
     if not (record := info.get("track_record")):
-        return f"How far off this kind of audit is for {plural(unit)} has not been measured."
+        return f"For {plural(unit)}, the error of this kind of audit has not been measured."
     low, high = (f"{100 * max(error, 0):.0f}" for error in (-record["low"], record["high"]))
     return (
         f"Against real attacks on {record['cases']} models of this kind, it was at worst {low} in "

@@ -70,7 +70,7 @@ def table_laws(members: Labelled) -> list[TableLaw]:
 
 
 def rarest(laws: list[TableLaw], distances: np.ndarray) -> tuple[np.ndarray, Callable[[int], Any]]:
-    """Why each record's most telling table exposes it, or "", and a row's rare tokens there."""
+    """Why each record's most telling table exposes it, or "", and a row's rarest tokens there."""
     telling = distances.argmax(0)
     reasons = np.full(len(telling), "", object)
     rare = []
@@ -82,7 +82,9 @@ def rarest(laws: list[TableLaw], distances: np.ndarray) -> tuple[np.ndarray, Cal
         fewest = entries["holders"].groupby(level=0).min()
         kind = "words" if len(lookups.records) > len(telling) else "category"
         reasons[fewest.index] = np.where(fewest == 1, f"unique {kind}", f"rare {kind}")
-        rare.append(entries.sort_values("holders", kind="stable")["token"])
+        rare.append(
+            entries["token"][entries["holders"].to_numpy() == fewest[entries.index].to_numpy()]
+        )
 
     def tokens(row: int) -> list[str]:
         own = rare[telling[row]]
