@@ -13,13 +13,13 @@ from torch import nn
 from mia._arrays import as_array, check_one_order
 from mia._devices import resolve_device
 from mia.auditing.assembly import assemble
-from mia.auditing.job import Job
+from mia.auditing.job import Job, check_other_people
 from mia.auditing.provenance import fingerprint
 from mia.auditing.result import Audit
 from mia.auditing.verification import DEFAULT_SHADOWS, LEAST_SHADOWS, verified
 from mia.exposure.last_layer import LastLayerEstimator
 from mia.exposure.law import Privacy, check_fpr
-from mia.models.data import Data, column, per_record, unpack
+from mia.models.data import Data, column, column_names, per_record, unpack
 
 
 def audit(
@@ -185,6 +185,10 @@ def _audit(model: Any, data: Any, targets: Any, attack_with: int, **options: Any
     given = {name: take(name) for name in ("sample_weight", "ids", "groups", "person")}
     columns = {name: column(data, name, value) for name, value in given.items()}
     weights, ids, groups, person = columns.values()
+    person = np.array(person, object) if isinstance(person, list) else person  # keeps a NaN one
+    others = unpack(options["holdout"], None)[0]
+    if isinstance(given["person"], str) and given["person"] in column_names(others):
+        check_other_people(person, column(others, "person", given["person"]))
     not_inputs = [given["ids"], given["sample_weight"], given["person"]]
     if isinstance(given["groups"], str) and isinstance(model, nn.Module):
         not_inputs += [given["groups"]] * (as_array(groups).dtype.kind in "OUS")

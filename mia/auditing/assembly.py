@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mia._arrays import as_array
+from mia._arrays import as_array, check_finite
 from mia._wording import counted
 from mia.auditing.provenance import track_record
 from mia.auditing.report import LARGE_ERROR, UNUSUAL
@@ -117,6 +117,8 @@ def assemble(
         own["separation"] = estimate.people.separation()[0]
         columns["person"] = as_array(person)
         columns |= {OF_PERSON + name: values[members.units] for name, values in own.items()}
+    for name, values in (rates | (own if estimate.people else {})).items():
+        check_finite(f"The estimate of {name}", values[:, None])
     table = pd.DataFrame({**rates, **reasons, **columns}, index)
     notes = _notes(members, estimate, privacy)
     notes += [] if estimate.people else _several_each(index, groups, notes)

@@ -123,7 +123,10 @@ def compare(
         ambiguous = own.index.has_duplicates or first.index.has_duplicates or renumbered
         before = None if ambiguous else first.reindex(exposed.index)
         if before is None or not own.index.isin(first.index).any():
-            notes.append(f"The ids of {name} cannot be matched to the first audit's. Pass ids=.")
+            argument = "person" if "person" in kinds else "ids"
+            notes.append(
+                f"{name} cannot be matched to the first audit. Give both the same {argument}=."
+            )
             before = None
         else:
             new = [c for c in zip(exposed.index, before, exposed, strict=True) if not c[1] > above]
@@ -135,6 +138,10 @@ def compare(
             "confirmed": info.get("verification", {}).get("confirmed"),
             "too_low": bool(info.get("too_low", info["caveats"])),
         })  # fmt: skip
+    if quality and values.drop(list(quality)).notna().any():
+        notes.append(
+            f"The quality of {', '.join(quality)} was given, and is taken to be {measure} too."
+        )
     if values.isna().any():
         notes.append("An audit has a quality only if it had a holdout. Or pass quality=.")
     table = pd.DataFrame(rows, pd.Index(list(audits), name="name"))

@@ -1,5 +1,7 @@
 """Auditing a file: arrays from any framework, a table, or texts with a Hugging Face classifier."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +21,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from mia._arrays import as_matrix
 from mia._wording import counted
 from mia.auditing.assembly import assemble
-from mia.auditing.job import Job, check_unseen
+from mia.auditing.job import Job, check_other_people, check_unseen
 from mia.auditing.provenance import file_fingerprint, with_quality
 from mia.auditing.result import Audit
 from mia.auditing.verification import DEFAULT_SHADOWS, verified
@@ -35,8 +37,17 @@ from mia.models.pytorch import TorchModel
 from mia.scores.records import check_logits
 from mia.tables.cells import as_text, typed
 from mia.tables.design import design
-from mia.tables.sheets import find_column
+from mia.tables.sheets import find_column, folded
 from mia.tables.table import Table
+
+
+@contextmanager
+def naming(holdout: Path) -> Iterator[None]:
+    """Say that an error is the holdout's, and not the audited file's."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In the holdout {holdout.name}: {error}") from error
 
 
 def _read_layer(path: Path, task: str, classes: Any = None) -> tuple[Labelled, dict[str, Any]]:
@@ -74,9 +85,13 @@ def audit_arrays(
 ) -> Audit:
     """Audit an .npz file of a last layer's features, outputs and targets."""
     members, arrays = _read_layer(path, task)
-    held_out = _read_layer(holdout, members.task, members.classes)[0] if holdout else None
-    if held_out and held_out.reading.outputs.shape[1] != members.reading.outputs.shape[1]:
-        raise ValueError(f"{holdout} has another number of outputs. Save it from the same model.")
+    held_out = None
+    if holdout:
+        with naming(holdout):
+            held_out, others = _read_layer(holdout, members.task, members.classes)
+            if any(others[n].shape[1:] != arrays[n].shape[1:] for n in ("features", "outputs")):
+                raise ValueError("its features or outputs have another width. Use the same model.")
+        check_other_people(arrays.get("person"), others.get("person"))
     estimate, facts = _from_one_model(estimator, held_out), file_fingerprint(path)
     return assemble(members, estimate, fpr, privacy, facts, *map(arrays.get, ("groups", "person")))
 
@@ -177,6 +192,12 @@ class TableAudit:
         names = {key: find_column(table.cells, name) for key, name in asked.items() if name}
         groups = self._groups(names["groups"]) if self.by else None
         person = as_text(table.cells[names["person"]]) if self.person else None
+        if holdout and (
+            same := [
+                c for c in holdout.cells if self.person and folded(c) == folded(names["person"])
+            ]
+        ):
+            check_other_people(person, as_text(holdout.cells[same[0]]))
         if self.model:
             tables = [table, holdout] if holdout else [table]
             members, *others = _read_texts(tables, self.model, self.text, estimator.device)

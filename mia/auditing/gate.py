@@ -80,6 +80,8 @@ def judge(
     check_above(above)
     if not (is_number(allow) and allow >= 0 and allow == int(allow)):
         raise ValueError(f"allow must be a count, 0 or more, got {allow!r}.")
+    if not isinstance(accept_too_low, bool):
+        raise TypeError(f"accept_too_low must be True or False, got {accept_too_low!r}.")
     exposed = units.table.index[~(units.table["attack_accuracy"] <= above)]
     doubts = list(info.get("too_low", info["caveats"]))
     return Verdict(above, int(allow), accept_too_low, units.name, exposed, doubts)

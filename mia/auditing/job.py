@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from mia._arrays import as_array
+from mia._wording import counted
 from mia.auditing.provenance import with_quality
 from mia.exposure.ensemble import Ensemble, RefitError
 from mia.exposure.last_layer import LastLayerEstimator
@@ -211,6 +213,17 @@ def check_unseen(held_out: Labelled, members: Labelled) -> Labelled:
             "output. Pass at least two records, and only ones that the model never saw."
         )
     return held_out
+
+
+def check_other_people(person: Any, held_out: Any) -> None:
+    """Refuse a holdout that was split off by rows. It would understate what people leak."""
+    if person is None or held_out is None:
+        return
+    if shared := len(set(as_array(person).tolist()) & set(as_array(held_out).tolist())):
+        raise ValueError(
+            f"holdout has records of {counted(shared, 'person')} whom the model was trained on. "
+            "Take those records out of it, or split by person."
+        )
 
 
 def _is_network(model: Any, layer: LastLayer | None) -> bool:

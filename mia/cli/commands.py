@@ -28,9 +28,10 @@ def audit(options: Namespace) -> None:
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     from mia._devices import resolve_device
-    from mia.auditing.files import StandIn, TableAudit, audit_arrays
+    from mia.auditing.files import StandIn, TableAudit, audit_arrays, naming
     from mia.exposure.last_layer import LastLayerEstimator
     from mia.exposure.law import Privacy, check_fpr
+    from mia.tables.sheets import find_column
     from mia.tables.table import read_table
 
     _check_outputs(options.out, inputs)
@@ -66,8 +67,12 @@ def audit(options: Namespace) -> None:
         choices = {name: getattr(options, name) for name in ("task", *reading)}
         target, ids = options.target or "label", {"id_column": options.id, "person": options.person}
         table = read_table(options.file, target, **ids, **choices)
-        choices["task"] = table.task
-        holdout = options.holdout and read_table(options.holdout, target, **choices)
+        holdout, choices["task"] = None, table.task
+        if options.holdout:
+            with naming(options.holdout):
+                holdout = read_table(options.holdout, target, **choices)
+                for name in [options.text] if options.text else table.inputs:
+                    find_column(holdout.cells, name)
         columns = options.model, options.text, options.by, options.person
         table_audit = TableAudit(table, holdout, stand_in, *columns)
         result = table_audit.run(options.file, estimator, fpr, privacy)
@@ -98,7 +103,7 @@ def compare(options: Namespace) -> None:
     names = [path.stem for path in options.audits]
     names = names if len(set(names)) == len(names) else list(map(str, options.audits))
     audits = dict(zip(names, map(Audit.load, options.audits), strict=True))
-    quality = {name: float(value) for name, value in options.quality}
+    quality = {name: _json_or_text(value) for name, value in options.quality}
     result = comparison.compare(audits, above=options.above, quality=quality)
     for path in options.out:
         result.save(path)

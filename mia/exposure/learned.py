@@ -26,7 +26,7 @@ _TOO_FEW = (
 )
 _ROUGH_PEOPLE = (
     "One network cannot show how far its earlier layers learn a person from several records, so "
-    "the numbers for people may be too low. Pass train= for eight refits, which split by person."
+    "the numbers for people may be too low. Pass train= and refits=8, which split by person."
 )
 
 

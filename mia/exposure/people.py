@@ -23,6 +23,8 @@ from mia.scores.hessian import LEAST_SLACK, Hessian
 from mia.scores.problem import Chunk, Problem
 
 _CELLS = 2**21
+_UNDETERMINED = 1e5  # B̃ over B, where no one else says anything about a direction of the fit
+_CERTAIN = [[1e3], [1e-6]]  # a distance and a ratio
 _JITTER = 1e-10  # of a covariance's trace, so that signals which repeat each other count once
 
 
@@ -90,7 +92,7 @@ def _blocks(problem: Problem, hessian: Hessian, people: np.ndarray) -> Iterator[
 
 def _independent(shift: torch.Tensor, inside: torch.Tensor, outside: torch.Tensor) -> SignalLaw:
     """The law in a basis that makes both covariances diagonal."""
-    sizes = outside.diagonal(dim1=1, dim2=2).sum(1) + shift.square().sum((1, 2))
+    sizes = outside.diagonal(dim1=1, dim2=2).abs().sum(1) + shift.square().sum((1, 2))
     for covariance in (inside, outside):
         covariance.diagonal(dim1=1, dim2=2).add_(_JITTER * sizes[:, None] + 1e-300)
     values, vectors = torch.linalg.eigh(outside)
@@ -117,6 +119,8 @@ def people_law(problem: Problem, hessian: Hessian, people: np.ndarray) -> Signal
             own = rows @ (block.shares(steps) * steps)
             covariances.append(rows @ total @ rows.mT - own @ own.mT / count)
         separation[:, block.people] = _independent(block.watched @ steps, *covariances).separation()
+        with_, without = (each.norm(dim=(1, 2)) for each in (block.watched, solved[..., count:]))
+        separation[:, block.people[(without > _UNDETERMINED * with_).cpu().numpy()]] = _CERTAIN
     return as_law(*separation)
 
 

@@ -28,7 +28,8 @@ def column(data: Any, argument: str, values: Any) -> Any:
     if not isinstance(values, str):
         return values
     if values not in (names := column_names(data)):
-        raise ValueError(f"{argument}={values!r} is not a column of data, which has {names}.")
+        remedy = f"which has {names}." if names else "which has none. Pass the values themselves."
+        raise ValueError(f"{argument}={values!r} is not a column of data, {remedy}")
     return data[values] if isinstance(data, pd.DataFrame | Mapping) else list(data[values])
 
 

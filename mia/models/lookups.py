@@ -179,7 +179,8 @@ def unchanged_rows(model: nn.Module, initial: Any) -> dict[str, torch.Tensor]:
     state = initial.state_dict() if isinstance(initial, nn.Module) else initial
     if not isinstance(state, Mapping):
         raise TypeError("initial must be the network before training, or its state_dict().")
-    unchanged = {}
+    unchanged, own = {}, dict(model.named_parameters())
+    is_copy = all(n in state and torch.equal(state[n].to(p), p) for n, p in own.items())
     for name, rows in tables.items():
         # A wrapper or a head's model puts its own names before the backbone's.
         keys = [key for key in state if "." in key]
@@ -189,9 +190,9 @@ def unchanged_rows(model: nn.Module, initial: Any) -> dict[str, torch.Tensor]:
         before = state[name if name in state else max(known, key=len)].to(rows)[: len(rows)]
         if before.shape[1:] != rows.shape[1:]:
             raise ValueError(f"initial's {name} is not as wide as the model's. Pass this network.")
-        if rows.requires_grad and _storage(before) == _storage(rows):
+        if rows.requires_grad and (is_copy or _storage(before) == _storage(rows)):
             raise ValueError(
-                f"initial shares {name} with the model, so training changed both. Pass a "
+                f"initial has the trained model's own {name}, or all of its weights. Pass a "
                 "copy.deepcopy made before training, or freeze a table that was never trained."
             )
         same = (rows[: len(before)] == before).all(1).cpu()

@@ -85,6 +85,19 @@ def test_a_comparison_has_the_quality_and_who_became_exposed(audit, tmp_path):
         mia.compare({"a": audit, "b": audited(person=None)})
 
 
+def test_a_holdout_of_the_same_people_is_refused(tmp_path, monkeypatch, capsys):
+    with pytest.raises(ValueError, match="holdout has records of .* people whom"):
+        audited(1, TRAIN[::2], holdout=TRAIN[1::2])
+    monkeypatch.chdir(tmp_path)
+    for name, rows in (("a", TRAIN[::2]), ("b", TRAIN[1::2]), ("c", TEST.drop(columns="x3"))):
+        rows.to_csv(f"{name}.csv", index=False)
+    for name, message in (("b", "split by person"), ("c", "In the holdout c.csv")):
+        assert (
+            main(f"audit a.csv --target ill --person patient_id --holdout {name}.csv".split()) == 1
+        )
+        assert message in capsys.readouterr().err
+
+
 def test_renumbered_records_are_not_matched():
     whole, rest = (TRAIN[start:].reset_index(drop=True) for start in (0, 9))
     both = {"whole": audited(1, whole, person=None), "rest": audited(1, rest, person=None)}

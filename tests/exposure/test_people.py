@@ -1,12 +1,14 @@
 """A person's law, against refits without the person and against a real attack."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy.stats import norm
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 from torch import nn
 
@@ -92,6 +94,16 @@ def test_a_person_with_thousands_of_rows_is_verified():
     assert "measured" not in result.table
 
 
+@pytest.mark.parametrize("rows", [1, 2, 5, 20])
+def test_a_person_with_a_feature_of_their_own_is_certain(rows):
+    for seed in range(4):
+        generator, person = np.random.default_rng(seed), np.arange(400) // rows
+        x, y = np.c_[generator.normal(size=(400, 2)), person == 0], generator.normal(size=400)
+        with warnings.catch_warnings(action="ignore"):  # a lone row's leverage is 1
+            people = mia.audit(LinearRegression().fit(x, y), x, y, person=person).people
+        assert people["attack_accuracy"][0] > 0.99 and people["attack_accuracy"].median() < 0.7
+
+
 def test_several_outputs_and_labels_expose_more_than_one():
     second = np.random.default_rng(1).normal(size=200)[PERSON]
     both = np.c_[OUTCOME, second]
@@ -141,5 +153,6 @@ def test_repeated_ids_prompt_the_advice_and_a_missing_person_is_refused():
     assert "pass person=" in mia.audit(model, frame, OUTCOME, groups="patient").info["notes"][0]
     assert not mia.audit(model, frame, OUTCOME, ids="patient", person="patient").info["caveats"]
     frame.loc[7, "patient"] = None
-    with pytest.raises(ValueError, match="missing for 1 record, first in row 7"):
-        mia.audit(model, frame, OUTCOME, person="patient")
+    for person in ("patient", frame["patient"].fillna(np.nan).tolist()):
+        with pytest.raises(ValueError, match="missing for 1 record, first in row 7"):
+            mia.audit(model, frame, OUTCOME, person=person)

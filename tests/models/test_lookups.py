@@ -114,9 +114,15 @@ def accuracy(net, **options):
     return result.table["attack_accuracy"].to_numpy(), result.info
 
 
+def untrained_head(net):
+    initial = copy.deepcopy(net)
+    initial.head.reset_parameters()
+    return initial
+
+
 def test_a_table_that_is_known_to_be_untrained_adds_nothing():
     net = Net()
-    initial, (assumed, info) = copy.deepcopy(net), accuracy(net)
+    initial, (assumed, info) = untrained_head(net), accuracy(net)
     assert any("taken to have been trained" in note for note in info["notes"])
     with torch.no_grad():
         features = net.table(torch.tensor(TOKENS)).tanh().sum(1).tanh()
@@ -125,8 +131,9 @@ def test_a_table_that_is_known_to_be_untrained_adds_nothing():
     for before in (initial, initial.state_dict(), nn.ModuleDict({"wrapped": initial})):
         np.testing.assert_allclose(accuracy(net, initial=before)[0], alone, atol=1e-4)
 
-    with pytest.raises(ValueError, match="shares table.weight.*deepcopy"):
-        accuracy(net, initial=net)
+    for trained in (net, copy.deepcopy(net)):
+        with pytest.raises(ValueError, match="trained model's own table.weight.*deepcopy"):
+            accuracy(net, initial=trained)
     with pytest.raises(ValueError, match="initial has no table.weight"):
         accuracy(net, initial=nn.Linear(2, 2))
     net.requires_grad_(False)
@@ -139,7 +146,7 @@ def test_only_the_rows_that_moved_count():
     net, token = Net(), np.flatnonzero(np.bincount(TOKENS.ravel()) == 1)[0]
     initial = copy.deepcopy(net)
     initial.table.weight.data[token] += 1
-    raised = accuracy(net, initial=initial)[0] - accuracy(net, initial=copy.deepcopy(net))[0]
+    raised = accuracy(net, initial=initial)[0] - accuracy(net, initial=untrained_head(net))[0]
     np.testing.assert_array_equal(raised != 0, (token == TOKENS).any(1))
 
 
