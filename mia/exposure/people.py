@@ -12,6 +12,7 @@ In a basis in which both are diagonal, the signals are independent, and `SignalL
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +23,8 @@ from mia.exposure.law import Law, SignalLaw, as_law
 from mia.scores.hessian import LEAST_SLACK, Hessian
 from mia.scores.problem import Chunk, Problem
 
-_CELLS = 2**21
+_CELLS = 2**19
+_CELLS_KEPT = 2**24  # past these, the second pass computes the removals again
 _UNDETERMINED = 1e5  # B̃ over B, where no one else says anything about a direction of the fit
 _CERTAIN = [[1e3], [1e-6]]  # a distance and a ratio
 _JITTER = 1e-10  # of a covariance's trace, so that signals which repeat each other count once
@@ -42,17 +44,23 @@ class _Block:
 
     people: np.ndarray
     rows: torch.Tensor  # Z
-    curved: torch.Tensor  # WZ
-    pulls: torch.Tensor  # Zᵀg, with a column for each of a regression's outputs
+    curvature: torch.Tensor  # the blocks of W: people × rows × outputs × outputs
+    pulls: torch.Tensor  # gᵀZ, with a row for each of a regression's outputs
     watched: torch.Tensor  # B
 
+    def _curved(self, columns: torch.Tensor) -> torch.Tensor:
+        blocks, parts = self.curvature, columns.unflatten(1, self.curvature.shape[1:3])
+        curved: torch.Tensor = blocks * parts if blocks.shape[2] == 1 else blocks @ parts
+        return curved.flatten(1, 2)
+
     def without(self, vectors: torch.Tensor) -> torch.Tensor:
-        """(I − M)⁻¹ times columns, by the Woodbury identity where the rows are few."""
-        few = self.rows.shape[1] < self.rows.shape[2]
-        slack = -(self.curved @ self.rows.mT if few else self.rows.mT @ self.curved)
+        """Rows times (I − M)⁻¹, by the Woodbury identity where Z has few."""
+        rows, few = self.rows, self.rows.shape[1] < self.rows.shape[2]
+        slack = -(self._curved(rows @ rows.mT) if few else rows.mT @ self._curved(rows))
         slack.diagonal(dim1=1, dim2=2).add_(1 + 1e3 * LEAST_SLACK)
-        solved: torch.Tensor = torch.linalg.solve(slack, self.curved @ vectors if few else vectors)
-        return vectors + self.rows.mT @ solved if few else solved
+        right = self._curved(rows @ vectors.mT) if few else vectors.mT
+        solved: torch.Tensor = torch.linalg.solve(slack, right).mT
+        return vectors.baddbmm(solved, rows) if few else solved
 
     def shares(self, steps: torch.Tensor) -> torch.Tensor:
         """√ω, where 1 − h is the ratio of influence to Newton."""
@@ -71,23 +79,19 @@ def _blocks(problem: Problem, hessian: Hessian, people: np.ndarray) -> Iterator[
             chunk = Chunk(problem, order[starts[alike[part], None] + np.arange(size)].ravel())
             rows = hessian.whitened(chunk)  # records × outputs × parameters
             gradient = hessian.coordinates(chunk.weight[:, None] * chunk.loss.gradient)
+            curvature = chunk.loss.mean_curvature[:, None, None]
             if problem.classes > 2:
-                chances = hessian.coordinates(chunk.cross_entropy.probabilities)[..., None]
-                curved = chances * (rows - chances.mT @ rows)
-            else:
-                curved = chunk.loss.mean_curvature[:, None, None] * rows
+                chances = hessian.coordinates(chunk.cross_entropy.probabilities)
+                curvature = chances.diag_embed() - chances[..., None] * chances[:, None]
+            curvature = (chunk.weight[:, None, None] * curvature).unflatten(0, (-1, size))
             watched = rows
             if problem.classes:
                 watched = hessian.coordinates(signal_direction(chunk))[:, None] @ rows
-                gradient = gradient[..., None]
-            rows, curved, watched = (
-                each.reshape(-1, size * each.shape[1], each.shape[2])
-                for each in (rows, chunk.weight[:, None, None] * curved, watched)
-            )
-            pulls = rows.mT @ gradient.reshape(len(rows), rows.shape[1], -1)
+            rows, watched = (e.reshape(len(curvature), -1, e.shape[2]) for e in (rows, watched))
+            pulls = gradient.reshape(*rows.shape[:2], -1).mT @ rows
             if size > rows.shape[2]:  # there are no more independent signals than parameters
                 watched = torch.linalg.qr(watched, mode="r").R
-            yield _Block(alike[part], rows, curved, pulls, watched)
+            yield _Block(alike[part], rows, curvature, pulls, watched)
 
 
 def _independent(shift: torch.Tensor, inside: torch.Tensor, outside: torch.Tensor) -> SignalLaw:
@@ -103,24 +107,40 @@ def _independent(shift: torch.Tensor, inside: torch.Tensor, outside: torch.Tenso
     return SignalLaw(*(e.flatten(1).cpu().numpy() for e in (distances, narrow, 1 + 0 * narrow)))
 
 
+class _Removal(NamedTuple):
+    """What leaving each person of a block out would do."""
+
+    people: np.ndarray
+    shift: torch.Tensor  # δ
+    moves: torch.Tensor  # √ω s
+    watched: torch.Tensor  # B
+    unseen: torch.Tensor  # B̃
+
+
+def _removals(problem: Problem, hessian: Hessian, people: np.ndarray) -> Iterator[_Removal]:
+    for block in _blocks(problem, hessian, people):
+        solved = block.without(torch.cat([block.pulls, block.watched], 1))
+        steps, unseen = solved.tensor_split([block.pulls.shape[1]], 1)
+        moves = block.shares(steps) * steps
+        yield _Removal(block.people, block.watched @ steps.mT, moves, block.watched, unseen)
+
+
 def people_law(problem: Problem, hessian: Hessian, people: np.ndarray) -> SignalLaw:
     """For each person, where `people` numbers each record's from 0."""
-    total = torch.zeros((), dtype=torch.float64, device=problem.device)
-    for block in _blocks(problem, hessian, people):
-        steps = block.without(block.pulls)
-        moves = (block.shares(steps) * steps).mT.flatten(0, 1)
-        total = total + moves.T @ moves / steps.shape[2]  # outputs share one variance
+    total, kept, cells = torch.zeros((), dtype=torch.float64, device=problem.device), [], 0
+    for removal in _removals(problem, hessian, people):
+        moves, outputs = removal.moves.flatten(0, 1), removal.moves.shape[1]
+        total = total + moves.T @ moves / outputs  # they share one variance
+        cells += removal.watched.numel()
+        kept = [*kept, removal] if cells <= _CELLS_KEPT else []
     separation = np.empty((2, people.max() + 1))
-    for block in _blocks(problem, hessian, people):
-        count = block.pulls.shape[2]
-        solved = block.without(torch.cat([block.pulls, block.watched.mT], 2))
-        steps, covariances = solved[..., :count], []
-        for rows in (block.watched, solved[..., count:].mT):
-            own = rows @ (block.shares(steps) * steps)
-            covariances.append(rows @ total @ rows.mT - own @ own.mT / count)
-        separation[:, block.people] = _independent(block.watched @ steps, *covariances).separation()
-        with_, without = (each.norm(dim=(1, 2)) for each in (block.watched, solved[..., count:]))
-        separation[:, block.people[(without > _UNDETERMINED * with_).cpu().numpy()]] = _CERTAIN
+    for some, shift, moves, *both in kept or _removals(problem, hessian, people):
+        covariances = (
+            rows @ total @ rows.mT - (own := rows @ moves.mT) @ own.mT / outputs for rows in both
+        )
+        separation[:, some] = _independent(shift, *covariances).separation()
+        with_, without = (rows.norm(dim=(1, 2)) for rows in both)
+        separation[:, some[(without > _UNDETERMINED * with_).cpu().numpy()]] = _CERTAIN
     return as_law(*separation)
 
 

@@ -1,6 +1,7 @@
 """A person's law, against refits without the person and against a real attack."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,7 @@ def test_the_block_step_is_what_leaving_a_person_out_does(kind):
             continue
         without = read(clone(model).fit(X[~own], y[~own]), X, y)
         moved = (without.watched() - members.watched())[own, 0] * (-1 if kind == "ridge" else 1)
-        predicted = (some.watched @ some.without(some.pulls))[0, :, 0].numpy()
+        predicted = (some.watched @ some.without(some.pulls).mT)[0, :, 0].numpy()
         tolerance = 1e-6 if kind == "ridge" else 0.1
         assert np.linalg.norm(predicted - moved) < tolerance * np.linalg.norm(moved)
         checked += 1
@@ -74,6 +75,13 @@ def test_people_are_near_what_an_attack_achieves(kind):
     for third in np.array_split(np.argsort(predicted), 3):
         error = predicted[third].mean() - measured[third].mean()
         assert -0.05 < error < (0.1 if kind == "tree" else 0.05)  # eight refits err high
+
+
+def test_removals_that_are_computed_again_give_the_same(monkeypatch):
+    audit = partial(mia.audit, Ridge().fit(X, OUTCOME), X, OUTCOME, person=PERSON)
+    kept = audit().people
+    monkeypatch.setattr(block, "_CELLS_KEPT", 1000)
+    pd.testing.assert_frame_equal(audit().people, kept)
 
 
 def test_thousands_of_identical_rows_are_one_heavy_record():
