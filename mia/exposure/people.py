@@ -127,7 +127,8 @@ def _removals(problem: Problem, hessian: Hessian, people: np.ndarray) -> Iterato
 
 def people_law(problem: Problem, hessian: Hessian, people: np.ndarray) -> SignalLaw:
     """For each person, where `people` numbers each record's from 0."""
-    total, kept, cells = torch.zeros((), dtype=torch.float64, device=problem.device), [], 0
+    total = torch.zeros((), dtype=torch.float64, device=problem.device)
+    kept, cells = list[_Removal](), 0
     for removal in _removals(problem, hessian, people):
         moves, outputs = removal.moves.flatten(0, 1), removal.moves.shape[1]
         total = total + moves.T @ moves / outputs  # they share one variance
