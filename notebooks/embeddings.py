@@ -87,7 +87,8 @@ say(
 cost = tables["cost"].set_index("setting").loc["sst2-bert-tiny"]
 say(
     f"For BERT-tiny's {cost.records:,} members the pass took {duration(cost.tables)}, and an epoch of training on the same "
-    f"batches {duration(cost.epoch)}. Its arrays took {cost.megabytes:.0f} MB at most. Both were timed on a shared core."
+    f"batches {duration(cost.epoch)}. Its arrays took {cost.megabytes:.0f} MB at most. For the small word models, whose epoch takes a fraction "
+    f"of a second, it took up to {tables['cost'].eval('tables / epoch').max():.1f} epochs. All were timed on a shared core."
 )
 
 # %% [markdown]
@@ -217,17 +218,19 @@ show_table(
 # whom. The audit says so when $r$ is below one half, and points to refits. Two or four add each record's measured
 # shift to the order. Eight also give [a law of their own](refits.ipynb), which is mixed in.
 #
-# The next tables also have twelve small development cases, each with 200 shadows. The two CIFAR networks were too slow to refit.
+# The next tables also have small development cases, each with 200 shadows. The two CIFAR networks were too slow to refit.
 
 # %%
 held = tables["refits"]["setting"].isin(HELD_OUT).map({True: " (held out)", False: ""})
 means = tables["refits"].assign(case=tables["refits"]["case"] + held)
-means = means.groupby(["case", "refits"], sort=False)[["recall", "worst"]].mean()
+means = means.groupby(["case", "refits"], sort=False).agg(
+    {"recall": "mean", "worst": lambda each: max(each, key=abs)}
+)
 cells = means.apply(lambda row: f"{row.recall:.2f}, {row.worst:+.2f}", axis=1).unstack(sort=False)
 show_table(
     cells.rename(columns="{} refits".format).rename_axis(index="Case", columns=None),
     "refits",
-    "Recall of the top 5% within the top 20%, and the worst band's error, with a holdout and one or two targets.",
+    "Recall of the top 5% within the top 20%, and the worst error of any band in one or two targets, with a holdout.",
 )
 say(
     "The mean recall is "
@@ -265,7 +268,8 @@ constants = pd.DataFrame({"Used": asdict(TUNING), "Fitted": fitted}).loc[list(ME
 show_table(
     constants.set_axis(pd.Index(MEANINGS.values(), name="Constant")),
     "constants",
-    "The constants in use, and the command's fit. The last two were chosen by recall, and are not fitted.",
+    "The constants in use, and the command's fit. Those in use were fixed before the held-out settings were scored, by a fit "
+    "that lacked two settings' true-positive rates. The last two are our choice, and are not fitted.",
 )
 noises = (
     trials.filter(like="noise").mean().sort_index(key=lambda names: names.str[6:].astype(float))

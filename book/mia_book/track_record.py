@@ -37,14 +37,14 @@ def track_record() -> dict[str, dict[str, Any]]:
     networks, small = [load_run(name) for name in NETWORKS], load_run("networks").tables
     refits, people = (load_run(name).tables["bands"] for name in ("refits", "people"))
     unrecorded = small["bands"][small["bands"]["setting"].isna()]
-    eight = small["refits"].query("refits > 0").groupby(["case", "refits"])[["worst"]].mean()
+    refitted = small["refits"].query("refits > 0")  # it has only each target's worst band
     kinds = {
         "last layer": [bands(load_run(name)) for name in _LINEAR]
         + _cases(refits.query("refits == 0"), "family", "data"),
         "network": [*map(bands, networks), *_cases(unrecorded, "case")],
         "network alone": [bands(run, "one_model") for run in networks],
         "network with refits": [
-            own.assign(predicted=own["worst"], measured=0.0) for _, own in eight.groupby("case")
+            own.assign(predicted=own["worst"], measured=0.0) for _, own in refitted.groupby("case")
         ],
         "refits": _cases(refits.query("refits > 0"), "family", "data"),
         "people, last layer": _cases(people.query("refits == 0"), "data", "model"),
