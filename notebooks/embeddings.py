@@ -20,6 +20,7 @@ from mia.auditing.words import REASONS, TOLERANCE
 from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recalls
 from mia.benchmark.prediction import PRINTED_FPR
+from mia.benchmark.settings import paper_settings
 from mia.exposure.network import TUNING
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
 from mia.training.datasets import load_dataset, take_pool
@@ -33,6 +34,8 @@ from mia_book.results import CHECKS, bands, by_setting, duration
 from mia_book.style import COLOURS, GREY, panels, shared_legend
 
 runs = {name: load_run(name, results=results) for name in NETWORKS}
+for name in runs.keys() - set(paper_settings()):
+    runs[name].manifest["scale"] = "ours"  # the paper does not have them
 for name in HELD_OUT:
     runs[name].manifest["title"] += " (held out)"
 tables = load_run("networks", results=results).tables
@@ -160,7 +163,7 @@ show_figure(
     figure,
     "reliability",
     "One point for each band of predicted risk. The grey strip is our aim, and a point above it is too low. "
-    "The last layer alone is far too low nearly everywhere.",
+    "The last layer alone is mostly far too low.",
     "Nine panels of measured against predicted success, mostly within a diagonal strip.",
 )
 
@@ -207,8 +210,13 @@ def order(run):
 show_table(
     by_setting(runs, order),
     "order",
-    "Recall of LiRA's top 1% within each score's top 5%. Embeddings change the text models, and little else moves. Where other "
-    "shadows do badly too, many records tie at a success rate of 1.",
+    "Recall of LiRA's top 1% within each score's top 5%. Embeddings change two of the text models, and little else moves.",
+)
+lost = recalls(runs["sst2-word-cnn"]).mean()
+wider = tables["order"].query("setting == 'sst2-word-cnn'").groupby("score")["recall"].mean()
+say(
+    f"The gain did not carry over to the held-out text model. There the recall is {lost['attack_accuracy']:.2f}, where chance gives 0.05. "
+    f"For the top 5% within the top 20%, it rises only from {wider['last layer']:.2f} to {wider['audit']:.2f}."
 )
 
 # %% [markdown]

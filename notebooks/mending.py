@@ -107,16 +107,19 @@ for remedy, colour in remedies.items():
     path = pd.concat([table.iloc[:1], own]) if remedy == "Dropped" else own
     axes.plot(path["quality"], path["exposed"], color=colour, lw=1)
     axes.plot(own["quality"], own["exposed"], "o", color=colour, label=remedy)
-    for name, row in own.iterrows():
+    for name, row in (own.tail(1) if remedy == "Dropped" else own).iterrows():
         place = {"xytext": (5, 5), "textcoords": "offset points", "color": colour, "fontsize": 8}
         axes.annotate(name.split(", ")[1], (row["quality"], row["exposed"]), **place)
 axes.set(xlabel="Held-out AUC", ylabel=f"Records above {above:g}")
-axes.margins(0.12)
+axes.margins(x=0.15)
+axes.set_yscale("symlog", linthresh=10)
+axes.set_ylim(-1, 2 * size)
+axes.yaxis.set_major_formatter("{x:g}")
 axes.legend()
 show_figure(
     figure,
     "prices",
-    "Exposure against quality. Lower is safer, and further right is better.",
+    "Exposure, on a logarithmic axis, against quality. Lower is safer, and further right is better.",
     "A scatter plot of exposed records against held-out AUC, with a line for each remedy.",
 )
 
@@ -164,5 +167,5 @@ say(
 )
 
 # %% [markdown]
-# So simplify first. What a model memorises is mostly noise, and here forgetting it costs nothing. On data with rare cases that
+# So simplify first. What a model memorises is mostly noise, and forgetting that can even raise the quality. On data with rare cases that
 # matter, it can cost more, and `mia.compare` shows how much.

@@ -20,9 +20,8 @@ import mia
 
 model = LogisticRegression().fit(visits, outcome > 0)
 people = mia.audit(model, visits, outcome > 0, person=patient).people
-print(
-    people.nlargest(3, "attack_accuracy")[["records", "attack_accuracy", "highest_record"]].round(2)
-)
+top = people.nlargest(3, "attack_accuracy")
+print(top[["records", "attack_accuracy", "highest_record"]].round(2))
 
 # %% [markdown]
 # These patients are simulated. The most exposed are identified far more often than any one of their visits.

@@ -106,7 +106,14 @@ print(compared.table[["exposed", "highest", "quality", "confirmed"]].round(3))
 for audit in (verified, mended):
     print(audit.check(above=0.75, allow=0))
 
-mended.save("report.html", verdict=mended.check(above=0.75, allow=0))
+# %% [markdown]
+# Where the attack beat the audit, the decision is yours. Hold the excess against the room below the limit, and
+# either mend further or accept it. The report says that you did.
+
+# %% tags=["show"]
+verdict = mended.check(above=0.75, allow=0, accept_too_low=True)
+print(verdict.passed)
+mended.save("report.html", verdict=verdict)
 mended.save("audit.json")
 
 # %% [markdown]

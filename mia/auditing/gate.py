@@ -1,5 +1,6 @@
 """Holding an audit against a policy."""
 
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -59,16 +60,17 @@ class Verdict:
     def reason(self) -> str:
         """The count beside the limit, and what became of any doubts."""
         count, limit = len(self.exposed), f"{100 * self.above:g} times in 100"
+        who = counted(count, self.unit) if count else f"No {self.unit}"
         reason = (
-            f"{counted(count, self.unit)} would be identified more than {limit}, "
-            f"and it allows {self.allow or 'none'}."
+            f"{who} would be identified more than {limit}, and it allows {self.allow or 'none'}."
         )
         if self.doubts and self.accept_too_low:
             return f"{reason} It was accepted that the numbers may be too low."
         return reason + " The numbers may be too low." * bool(self.doubts)
 
     def __str__(self) -> str:
-        return "\n".join([f"{self.title} {self.reason}", *(f"! {each}" for each in self.doubts)])
+        lines = [f"{self.title} {self.reason}", *(f"! {each}" for each in self.doubts)]
+        return "\n".join(textwrap.fill(line, 78, subsequent_indent="  ") for line in lines)
 
     __repr__ = __str__
 
