@@ -191,7 +191,8 @@ def test_held_out_records_or_shadows_raise_the_level_of_a_memorising_network():
     for evidence in ({"holdout": rest}, {"shadows": [(shadow, half)]}):
         audit = mia.audit(model, train, label_smoothing=0.1, **evidence)
         assert audit.table["attack_accuracy"].mean() > plain.table["attack_accuracy"].mean() + 0.1
-        assert "too low" not in " ".join(repr(audit).split())
+        assert "too low" not in " ".join(audit.info["caveats"])
+        assert "fits its records so evenly" in audit.info["caveats"][0]
     assert "were swapped" in mia.audit(model, rest, holdout=train).info["caveats"][0]
     with pytest.raises(ValueError, match="never saw"):
         mia.audit(model, train, holdout=train)
@@ -241,7 +242,7 @@ def test_distilbert_on_sst2_from_python_and_from_the_command_line(tmp_path):
         model(**tokens).logits, torch.tensor(labels), reduction="none"
     )
     np.testing.assert_allclose(audit.table["loss"], wanted.detach(), rtol=2e-3, atol=1e-5)
-    assert 5 in audit.top(2).index
+    assert 5 in audit.table["newton"].nlargest(2) and audit.table["attack_accuracy"][5] > 0.99
 
     words = np.array(["negative", "Positive"])[labels]
     pd.DataFrame({"text": texts, "label": words}).to_csv(table := tmp_path / "t.csv", index=False)
