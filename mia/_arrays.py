@@ -86,6 +86,16 @@ def slices(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
+def by_size(units: np.ndarray, most_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A few units of one size at a time, and their rows. `units` numbers each row's from 0."""
+    order, sizes = np.argsort(units, kind="stable"), np.bincount(units)
+    starts = np.cumsum(sizes) - sizes
+    for size in np.unique(sizes):
+        alike = np.flatnonzero(sizes == size)
+        for part in slices(len(alike), max(1, most_rows // size)):
+            yield alike[part], order[starts[alike[part], None] + np.arange(size)]
+
+
 def parts(matrix: Array) -> Iterator[tuple[int, torch.Tensor]]:
     """A few rows at a time, each part with the number of its first row."""
     for rows in slices(len(matrix), max(1, _CELLS_PER_CHECK // matrix.shape[1])):

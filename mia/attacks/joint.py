@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mia._arrays import slices
+from mia._arrays import by_size
 
 _FOLDS = 8
 _SHRINKAGE = 3  # times signals over models. Of 0.003 to 3, this gave the strongest attack.
@@ -48,12 +48,9 @@ def joint_lira(signals: np.ndarray, members: np.ndarray, units: np.ndarray) -> n
     `signals` is models × records × signals, `members` is models × units, and `units` numbers each
     record's unit from 0.
     """
-    order, sizes = np.argsort(units, kind="stable"), np.bincount(units)
-    starts, ratios = np.cumsum(sizes) - sizes, np.empty(members.shape)
-    for size in np.unique(sizes):
-        alike = np.flatnonzero(sizes == size)
-        for part in slices(len(alike), max(1, _CELLS // (size * signals[:, 0].size))):
-            own = signals[:, order[starts[alike[part], None] + np.arange(size)]].swapaxes(0, 1)
-            own = own.reshape(*own.shape[:2], -1).astype(float)
-            ratios[:, alike[part]] = _ratios(own, members[:, alike[part]].T).T
+    ratios = np.empty(members.shape)
+    for some, rows in by_size(units, _CELLS // signals[:, 0].size):
+        own = signals[:, rows].swapaxes(0, 1)
+        own = own.reshape(*own.shape[:2], -1).astype(float)
+        ratios[:, some] = _ratios(own, members[:, some].T).T
     return ratios

@@ -136,7 +136,7 @@ def compare(
             "typical": own.median(), "quality": values[name],
             "newly_exposed": None if before is None else len(new),
             "confirmed": info.get("verification", {}).get("confirmed"),
-            "too_low": bool(info.get("too_low", info["caveats"])),
+            "too_low": bool(audits[name].check(above).doubts),
         })  # fmt: skip
     if quality and values.drop(list(quality)).notna().any():
         notes.append(

@@ -48,8 +48,8 @@ class OpenTarget:
 
     def clues(self, ridge: float | str = "auto") -> Clues:
         """What an audit finds, with the other half of the pool as a network's holdout."""
-        estimator, layer = replace(self.estimator, ridge=ridge), self.members.reading.layer
-        learned = LearnedEstimator(estimator, self.held_out if layer and layer.learned_by else None)
+        estimator = replace(self.estimator, ridge=ridge)
+        learned = LearnedEstimator(estimator, self.held_out)
         return learned.clues(self.members, estimator(self.members))[0]
 
     def scores(self, ridge: float | str | None) -> tuple[pd.DataFrame, dict[str, float]]:

@@ -5,12 +5,20 @@ import json
 import os
 from argparse import Namespace
 from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from mia._extras import require
 
 POLICY_FAILS = 3
+# The benchmarks that are no setting: the book's module that measures each, and its options.
+_MEASUREMENTS = {
+    "speed": ("speed", "device"),
+    "refits": ("refit_accuracy", "store"),
+    "networks": ("network_accuracy", "store"),
+    "people": ("people_accuracy",),
+}
 
 
 def _check_outputs(paths: list[Path], inputs: list[Path], *suffixes: str) -> None:
@@ -125,25 +133,10 @@ def benchmark(options: Namespace) -> None:
     from mia.benchmark.settings import paper_settings
 
     root = destination(options.out, options.record)
-    if options.setting == "speed":
-        from mia_book.speed import measure_speed
-
-        print(f"Saved {measure_speed(options.device).save(root)}")
-        return
-    if options.setting == "refits":
-        from mia_book.refit_accuracy import measure_refits
-
-        print(f"Saved {measure_refits(options.store).save(root)}")
-        return
-    if options.setting == "networks":
-        from mia_book.network_accuracy import measure_networks
-
-        print(f"Saved {measure_networks(options.store).save(root)}")
-        return
-    if options.setting == "people":
-        from mia_book.people_accuracy import measure_people
-
-        print(f"Saved {measure_people().save(root)}")
+    if options.setting in _MEASUREMENTS:
+        module, *arguments = _MEASUREMENTS[options.setting]
+        measure = getattr(import_module(f"mia_book.{module}"), f"measure_{options.setting}")
+        print(f"Saved {measure(*(getattr(options, name) for name in arguments)).save(root)}")
         return
     names = ("scale", "pool", "shadows", "targets", "check_shadows", "seed", "device", "ridge")
     choices = {name: getattr(options, name) for name in (*names, "store")}

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from mia._arrays import read, slices
+from mia._arrays import by_size, read
 from mia.attacks.signals import signal_gradient
 from mia.exposure.law import Law, SignalLaw, as_law
 from mia.scores.hessian import LEAST_SLACK, Hessian
@@ -70,28 +70,24 @@ class _Block:
 
 
 def _blocks(problem: Problem, hessian: Hessian, people: np.ndarray) -> Iterator[_Block]:
-    order, sizes = np.argsort(people, kind="stable"), np.bincount(people)
-    starts = np.cumsum(sizes) - sizes
     cells = hessian.whitened(Chunk(problem, np.arange(1))).numel()
-    for size in np.unique(sizes):
-        alike = np.flatnonzero(sizes == size)
-        for part in slices(len(alike), max(1, _CELLS // (size * cells))):
-            chunk = Chunk(problem, order[starts[alike[part], None] + np.arange(size)].ravel())
-            rows = hessian.whitened(chunk)  # records × outputs × parameters
-            gradient = hessian.coordinates(chunk.weight[:, None] * chunk.loss.gradient)
-            curvature = chunk.loss.mean_curvature[:, None, None]
-            if problem.classes > 2:
-                chances = hessian.coordinates(chunk.cross_entropy.probabilities)
-                curvature = chances.diag_embed() - chances[..., None] * chances[:, None]
-            curvature = (chunk.weight[:, None, None] * curvature).unflatten(0, (-1, size))
-            watched = rows
-            if problem.classes:
-                watched = hessian.coordinates(signal_direction(chunk))[:, None] @ rows
-            rows, watched = (e.reshape(len(curvature), -1, e.shape[2]) for e in (rows, watched))
-            pulls = gradient.reshape(*rows.shape[:2], -1).mT @ rows
-            if size > rows.shape[2]:  # there are no more independent signals than parameters
-                watched = torch.linalg.qr(watched, mode="r").R
-            yield _Block(alike[part], rows, curvature, pulls, watched)
+    for some, positions in by_size(people, _CELLS // cells):
+        chunk, size = Chunk(problem, positions.ravel()), positions.shape[1]
+        rows = hessian.whitened(chunk)  # records × outputs × parameters
+        gradient = hessian.coordinates(chunk.weight[:, None] * chunk.loss.gradient)
+        curvature = chunk.loss.mean_curvature[:, None, None]
+        if problem.classes > 2:
+            chances = hessian.coordinates(chunk.cross_entropy.probabilities)
+            curvature = chances.diag_embed() - chances[..., None] * chances[:, None]
+        curvature = (chunk.weight[:, None, None] * curvature).unflatten(0, (-1, size))
+        watched = rows
+        if problem.classes:
+            watched = hessian.coordinates(signal_direction(chunk))[:, None] @ rows
+        rows, watched = (e.reshape(len(curvature), -1, e.shape[2]) for e in (rows, watched))
+        pulls = gradient.reshape(*rows.shape[:2], -1).mT @ rows
+        if size > rows.shape[2]:  # there are no more independent signals than parameters
+            watched = torch.linalg.qr(watched, mode="r").R
+        yield _Block(some, rows, curvature, pulls, watched)
 
 
 def _independent(shift: torch.Tensor, inside: torch.Tensor, outside: torch.Tensor) -> SignalLaw:
