@@ -9,23 +9,16 @@ bibtex_bibfiles: [book/references.bib]
 execute:
   execute_notebooks: "off"
 
-# Pages that run a notebook with other parameters than its own.
+# How the book runs a notebook, where that is not as it stands.
 mia_pages:
-  benchmark:
-    title: "A live run: digits"
-    parameters: {save: false}
-  benchmark-diabetes:
-    title: "A live run: diabetes"
-    notebook: benchmark
-    parameters: {setting: diabetes, save: false}
+  benchmark: {parameters: {save: false}}
+  tutorial: {writes_files: true}
+# Pages that `mia book -p` may still name, with the command that replaces each.
+mia_retired_pages:
+  benchmark-diabetes: mia run benchmark -p setting diabetes
 
 parse:
   myst_enable_extensions: [amsmath, colon_fence, dollarmath]
-
-html:
-  extra_footer: >-
-    An independent companion to the paper by Valentin Dorseuil, Jamal Atif and Olivier Cappé,
-    who have not reviewed or endorsed it.
 
 launch_buttons:
   notebook_interface: ""
@@ -48,15 +41,22 @@ sphinx:
     autodoc_typehints: none
     bibtex_reference_style: author_year
     bibtex_default_style: plain
+    copybutton_prompt_text: '\$ |>>> |\.\.\. '
+    copybutton_prompt_is_regexp: true
     html_copy_source: false
     html_css_files: [book.css]
-    html_js_files: [tradeoff.js]
+    html_js_files: [fit.js, overflow.js, tradeoff.js]
+    html_use_index: false
     html_static_path: [book/_static]
     html_theme_options:
       use_download_button: false
       use_fullscreen_button: false
       home_page_in_toc: true
       navbar_persistent: []
+      footer_content_items: [extra-footer.html]
+      extra_footer: >-
+        An independent companion to <a href="https://arxiv.org/abs/2602.15919">the paper</a> by
+        Valentin Dorseuil, Jamal Atif and Olivier Cappé, who have not reviewed or endorsed it.
     myst_heading_anchors: 3
     napoleon_use_ivar: true
     napoleon_use_param: false
@@ -64,26 +64,19 @@ sphinx:
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
     nitpick_ignore_regex: [["py:.*", ".*"]]
+    numfig_format: {figure: Figure %s., table: Table %s.}
+    latex_additional_files: [book/print.sty]
     latex_domain_indices: false
     latex_use_xindy: false
     latex_toplevel_sectioning: chapter
     latex_elements:
       papersize: a4paper
       extraclassoptions: openany,oneside
-      figure_align: H
+      figure_align: "!htb"
       makeindex: ""
       fncychap: ""
       fvset: \fvset{fontsize=\footnotesize}
-      tableofcontents: \renewcommand{\contentsname}{Contents}\sphinxtableofcontents\chapter*{Introduction}\markboth{}{}
+      maketitle: \booktitlepage
+      tableofcontents: \bookcontents
       printindex: ""
-      preamble: |
-        \usepackage{caption}
-        \captionsetup{labelformat=empty, font=small, justification=raggedright}
-        \usepackage{etoolbox}
-        \AtBeginEnvironment{tabular}{\footnotesize}
-        \AtBeginEnvironment{longtable}{\footnotesize}
-        \AtBeginEnvironment{tabulary}{\footnotesize}
-        \setlength{\tabcolsep}{3pt}
-        % Keeps a caption on the page of its table.
-        \preto\sphinxattablestart{\Needspace*{15\baselineskip}}
-        \setcounter{tocdepth}{0}
+      preamble: \usepackage{print}

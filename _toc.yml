@@ -1,5 +1,6 @@
 format: jb-book
 root: book/index
+defaults: {numbered: 1}
 parts:
   - caption: Theory
     chapters:
@@ -13,15 +14,13 @@ parts:
   - caption: Experiments
     chapters:
       - file: notebooks/benchmark
-      - file: notebooks/benchmark-diabetes
       - file: notebooks/settings
+      - file: notebooks/ground_truth
       - file: notebooks/recall
       - file: notebooks/records
       - file: notebooks/full_influence
       - file: notebooks/cost
-      - file: notebooks/ground_truth
       - file: notebooks/claims
-      - file: notebooks/speed
       - file: book/map
   - caption: Beyond the paper
     chapters:
@@ -32,6 +31,7 @@ parts:
       - file: notebooks/mending
       - file: notebooks/uses
       - file: notebooks/own_score
+      - file: notebooks/speed
   - caption: Manual
     chapters:
       - file: notebooks/tutorial
@@ -44,4 +44,7 @@ parts:
       - file: book/api
       - file: book/commands
       - file: book/architecture
+  - caption: In closing
+    chapters:
+      - file: book/conclusion
       - file: book/references

@@ -21,7 +21,6 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-import sympy as sp
 from scipy import stats
 
 from mia.attacks import lira, success_rate
@@ -36,8 +35,9 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # %% [markdown]
 # ## Influence is a squared signal-to-noise ratio
 #
+# (signal-to-noise)=
 # :::{prf:proposition} ours
-# :label: assumptions-1
+# :label: box-signal-to-noise
 # :nonumber:
 #
 # To first order in $\bar h/k$, the member's and the non-member's residuals are Gaussians of equal
@@ -60,6 +60,8 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # Since $\sigma$ is the same for all records, ranking by influence is ranking by the attack's success.
 
 # %% tags=["show"]
+import sympy as sp
+
 epsilon, sigma, root = sp.symbols("varepsilon sigma r", positive=True)  # r² = δ
 delta, Z = sp.Symbol("delta", positive=True), sp.Symbol("Z")
 h = root**2 / (1 + root**2)
@@ -191,7 +193,7 @@ for axes, (name, (world, broken)) in zip(grid, worlds.items(), strict=True):
     axes.set(title=f"{name} ($n$ = {world.n})", xlabel=r"$\Phi(d/2)$", ylabel="LiRA's success rate")
 show_figure(
     figure,
-    "broken",
+    "worlds",
     "One point per record, with two standard errors. On the dashed line the first-order formula is "
     "right. Where the points leave it but still rise, the level is lost and the order is kept.",
     "Four scatter plots of measured against predicted success, each rising from left to right.",
@@ -199,19 +201,49 @@ show_figure(
 show_table(
     pd.DataFrame(rows).T.rename_axis("World"),
     "broken",
-    "What holds in each world, over the grid of records.",
+    "What holds in each world, over the grid of records. The last column stays high where the first two go wrong: the order outlasts the level.",
 )
 
 # %% [markdown]
-# The identity $e = (1-h)\,e_-$ is algebra, so no world can break it. The table's last column shows how
-# much of the records' order survives, which is least with $p$ near $n$. The *level* of risk needs the
-# assumptions more. Unequal noise changes the spread of the signal, which the gap does not see, and at
+# The identity $e = (1-h)\,e_-$ is algebra, so no world can break it. The *level* of risk needs the
+# assumptions. Unequal noise changes the spread of the signal, which the gap does not see, and at
 # high leverage the member's signal is also much narrower than the non-member's.
 # [Our predicted attack accuracy](attack_accuracy.ipynb) takes both into account.
-#
-# ## Checks
-#
-# Those under "Broken assumptions" confirm that each world is the one described.
 
-# %%
+# %% tags=["elsewhere"]
 show_checks(checks)
+
+# %% [markdown]
+# ## Exercises
+#
+# **1.** Predict how often the attack wins before you run `mia run assumptions -p error 8`.
+
+# %% [markdown] tags=["solution"]
+# Doubling the error doubles $d$. We compare $\Phi(d/2)$ with LiRA on residuals drawn as lemma 3.1 says.
+
+# %% tags=["solution"]
+import numpy as np
+from scipy.stats import norm
+
+from mia.attacks import lira, success_rate
+
+generator, k, leverage = np.random.default_rng(0), 395, 8
+members = generator.random((20_000, 1)) < 0.5
+q, Z = leverage / generator.chisquare(k, members.shape), generator.normal(size=members.shape)
+for error in (4, 8):
+    residuals = (error + q**0.5 * Z) / (1 + q * members)
+    measured = success_rate(lira(residuals, members), members)[0]
+    print(f"error {error}: {norm.cdf(error * (leverage / k) ** 0.5 / 2):.2f}, LiRA {measured:.2f}")
+
+# %% [markdown]
+# **2.** Run `mia run assumptions -p n 1600`. How many records would bring this one under 51%?
+
+# %% [markdown] tags=["solution"]
+# Far more. The attacker's edge falls only like $1/\sqrt k$, so four times the data halves it. Solve $\Phi(d/2) = 0.51$ for $k$.
+
+# %% tags=["solution"]
+from scipy.stats import norm
+
+leverage, error = 8, 4
+for accuracy in (0.6, 0.55, 0.51):
+    print(f"{accuracy:.0%} takes k = {leverage * (error / (2 * norm.ppf(accuracy))) ** 2:,.0f}")

@@ -33,8 +33,10 @@
 # come and go independently, so the squares of these moves add up:
 #
 # $$
-# s_{\text{in}}^2 = \sum_{j\ne i} \omega_j\,(a_i^\top H_{ij}\tilde g_j)^2, \qquad
-# s_{\text{out}}^2 = \sum_{j\ne i} \omega_j\,(\tilde a_i^\top H_{ij}\tilde g_j)^2 .
+# \begin{aligned}
+# s_{\text{in}}^2 &= \textstyle\sum_{j\ne i} \omega_j\,(a_i^\top H_{ij}\tilde g_j)^2, \\
+# s_{\text{out}}^2 &= \textstyle\sum_{j\ne i} \omega_j\,(\tilde a_i^\top H_{ij}\tilde g_j)^2 .
+# \end{aligned}
 # $$
 #
 # Each is a quadratic form in one matrix, $H^{-1}\big(\sum_j \omega_j \tilde X_j\tilde g_j\tilde g_j^\top\tilde X_j^\top\big)H^{-1}$,
@@ -76,10 +78,10 @@ import pandas as pd
 from mia.benchmark.headline import mean_and_spread, recalls
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import paper_runs
-from mia_book.claims import contrast
 from mia_book.display import say, show_figure, show_table
-from mia_book.results import bands, by_setting
+from mia_book.results import bands, by_setting, title_with_scale
 from mia_book.style import COLOURS, GREY, NAMES, panels
+from mia_book.summaries import contrast
 
 AIM = 0.03
 runs = {name: run for name, run in paper_runs(results).items() if "reliability" in run.tables}
@@ -99,13 +101,13 @@ def worst(run, variant="audit", target=None):
 # ## Is the number right?
 #
 # We sort each target's members into five bands of predicted risk, and compare the mean prediction in
-# each with LiRA's success rate. The method was developed on these settings. For regression the attack watches the signed residual.
+# each with LiRA's success rate. For regression the attack watches the signed residual.
 #
 # LiRA with finitely many shadows is weaker than the ideal attacker whom we predict, and more so with
 # few shadows. That pushes the measured rates down.
 
 # %%
-figure, grid = panels(len(linear), 3, 2.4)
+figure, grid = panels(len(linear), 3, 2.7)
 for axes, run in zip(grid, linear.values(), strict=True):
     table = bands(run)
     span = pd.Series([0.49, min(1, table[["predicted", "measured"]].max().max() + 0.06)])
@@ -113,7 +115,7 @@ for axes, run in zip(grid, linear.values(), strict=True):
     axes.plot(span, span, "--", color=GREY, lw=1)
     axes.plot(table["predicted"], table["measured"], "o-", color=COLOURS["attack_accuracy"], ms=4)
     axes.set(xlabel="Predicted accuracy", ylabel="LiRA's success")
-    axes.set_title(f"{run.title}\nscale {run.short_scale}", fontsize=8)
+    title_with_scale(axes, run)
 show_figure(
     figure,
     "reliability",
@@ -123,12 +125,12 @@ show_figure(
 show_table(
     by_setting(linear, lambda run: errors(run).map("{:+.3f}".format)),
     "band-errors",
-    "Predicted less measured success in each band of predicted risk, averaged over targets.",
+    "Predicted less measured success in each band of predicted risk, averaged over targets. A negative number is the dangerous kind.",
 )
 met = [run for run in linear.values() if abs(worst(run)) <= AIM]
 say(
     f"For linear models and probes, predicted attack accuracy is within {AIM} of LiRA's in every band of risk in "
-    f"{len(met)} of {len(linear)} settings.",
+    f"{len(met)} of {len(linear)} settings. The method was developed on those, and none was held out.",
     "accuracy-headline",
 )
 
@@ -153,7 +155,7 @@ def rules(run):
 show_table(
     by_setting(linear, rules),
     "ridges",
-    "The worst band's error on the first target, under each rule for the ridge.",
+    "The worst band's error on the first target, under each rule for the ridge. With the paper's tiny damping the probes come out too high. Our multiple was chosen on these settings.",
 )
 
 
@@ -167,13 +169,13 @@ def power(run):
 show_table(
     by_setting({n: r for n, r in linear.items() if "measured_tpr_printed" in bands(r)}, power),
     "power",
-    f"The true-positive rate, predicted / measured, at a false-positive rate of {PRINTED_FPR:g}. It is measured with a threshold on the signal of each record.",
+    f"The true-positive rate, predicted / measured, at a false-positive rate of {PRINTED_FPR:g}. It is measured with a threshold on the signal of each record. Even the top band can be near that rate, which is chance.",
 )
 
 # %% [markdown]
 # ## Does it rank better?
 #
-# The strongest rival that needs no shadows is **LT-IQR**: the interquartile range of a record's loss
+# The strongest rival that needs no shadows is **LT-IQR** ([Pollock et al., 2025](https://arxiv.org/abs/2411.05743)): the interquartile range of a record's loss
 # over the epochs of training. It needs those losses to have been kept, so it cannot audit a finished
 # model, nor one fitted in closed form. We compare on our measure and on its own. Networks are audited
 # in full, with their embeddings and a holdout.
@@ -192,17 +194,17 @@ def ranking(run):
     }
 
 
-order = ["Setting", "Scale", *(NAMES[score] for score in RIVALS)]
+order = ["Setting", *(NAMES[score] for score in RIVALS)]
 show_table(
     by_setting(runs, ranking).reindex(columns=[*order, "Ours less the paper's better"]),
     "ranking",
-    "Recall of LiRA's top 1% within each score's top 5%, and our gain with its standard error.",
+    "Recall of LiRA's top 1% within each score's top 5%, and our gain with its standard error. The large gain is where embeddings leak. Elsewhere it is a close race.",
 )
 means = pd.DataFrame({name: recalls(run).mean() for name, run in runs.items()}).T
 rival = means[["influence", "newton"]].max(axis=1)
 say(
     f"Attack accuracy ranks at least as well as the better of influence and Newton in "
-    f"{(means['attack_accuracy'] >= rival).sum()} of {len(runs)} settings, where we aimed at six. Its mean recall is "
+    f"{(means['attack_accuracy'] >= rival).sum()} of {len(runs)} settings, all of them development data. Its mean recall is "
     f"{means['attack_accuracy'].mean():.3f}, against {rival.mean():.3f}."
 )
 
@@ -217,8 +219,5 @@ show_table(
         columns=[*order, "Chance"]
     ),
     "precision",
-    "LT-IQR's own measure: the share of a score's top 1% that LiRA flags in that target, at a false-positive rate of 0.1%.",
+    "LT-IQR's own measure: the share of a score's top 1% that LiRA flags in that target, at a false-positive rate of 0.1%. All are low, since our models leak little at that rate.",
 )
-
-# %% [markdown]
-# What it costs is in [the chapter on speed](speed.ipynb).

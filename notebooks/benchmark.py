@@ -1,14 +1,16 @@
 # %% [markdown]
-# # One setting, from training to figures
+# # A live run, from training to figures
 #
-# This page is the paper's whole experiment on one data set, and it ran when the book was built.
+# A **setting** is a pool of records and a recipe for training on it. This page is the paper's whole experiment in one small
+# setting of ours, and it ran when the book was built. For a regression, try `-p setting diabetes`.
 #
 # 1. Train **shadow models**, each on its own random half of the pool. Attack each with the others,
 #    and count every record's success rate. That is the ground truth, and it is the costly part.
-# 2. Train a few **target models** in the same way. Score each one's members from that model alone.
+# 2. Train a few **target models** in the same way. Each stands for the one model that you have. Score its
+#    members from that model alone.
 # 3. Ask how many of the truly most exposed members each score puts near its top.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 setting: str = "digits"  # a built-in setting, a .toml file, or a table
 scale: str = "cpu"  # cpu or paper
 pool: int | None = None  # records, in place of the setting's
@@ -51,16 +53,17 @@ from mia.benchmark.headline import mean_and_spread, recalls
 from mia_book.display import escaped, say, show_figure, show_table
 from mia_book.results import recall_curves, scatter_by_success
 from mia_book.style import ATTACKS, BLUE, GREY, NAMES, panels
-from mia_book.summaries import correlations
+from mia_book.summaries import correlations, labelled, size_of
 
 if save:
     run.save(folder)
 fit, rates, roc = run.manifest["fit"], run.tables["asr"][attack], run.tables["roc"]
 say(
-    f"**{escaped(run.title)}** ({run.scale_label}). The targets' {fit['measure']} is "
+    f"**{escaped(labelled(run))}** has {size_of(run)}. The targets' {fit['measure']} is "
     f"{fit['train']:.3f} on their members and {fit['held_out']:.3f} on the other records. "
     f"{ATTACKS[attack]} is right {rates.mean():.1%} of the time on average, and {rates.max():.0%} on "
-    f"the most exposed record. {escaped('; '.join(d.rstrip('.') for d in run.manifest['departures']))}."
+    f"the most exposed record. "
+    + " ".join(escaped(d) for d in run.manifest["departures"] if not d.startswith("Our own"))
 )
 
 # %% [markdown]
@@ -86,13 +89,17 @@ show_figure(
 # ## The scores against it
 #
 # **Top-k recall** is the share of the truly most exposed $k$ percent that a score also ranks in its
-# own top $k$ percent. The row "Other shadows" ranks the records by a second, independent ground
-# truth. Where that row is low, the ground truth is mostly noise, and no score can do well.
+# own top $k$ percent. The tables are kinder, and look for the top 1% within a score's top 5%. The row "Other shadows" ranks
+# the records by a second, independent ground truth. Where it is low, [the truth is noisy](ground_truth.ipynb),
+# and every recall understates its score. [LT-IQR and attack accuracy](attack_accuracy.ipynb) come later.
 
 # %%
 found, ranks = recalls(run, attack), correlations(run, attack)
 rows = {
-    NAMES[score]: [mean_and_spread(found[score]), mean_and_spread(ranks[score])]
+    NAMES[score] + " (halves)" * (score == "other_half"): [
+        mean_and_spread(found[score]),
+        mean_and_spread(ranks[score]),
+    ]
     for score in found
     if score in NAMES
 }
@@ -101,12 +108,12 @@ show_table(
     table.rename_axis("Score"),
     "live-recall",
     "Recall of the attack's top 1% within each score's top 5%, where chance is 0.05, and the rank "
-    f"correlation over all members. Mean ± standard deviation over targets; {run.scale_label}.",
+    "correlation over all members, as the mean ± standard deviation over targets. A score earns its place by beating the loss.",
 )
 show_figure(
     recall_curves({setting: run}, attack, ["loss", "gradient_norm", "influence", "newton"]),
     "curves",
-    "Top-k recall: the mean over targets, one standard deviation around it, and one target (thin). Higher is better.",
+    "Top-k recall, averaged over targets. The band is one standard deviation of Newton's, and the circles are its first target. Higher is better.",
     "Curves of recall against k on log-log axes, one for each score, with the diagonal of chance.",
 )
 figure, (axes,) = panels(height=3.4)

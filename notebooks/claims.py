@@ -1,59 +1,140 @@
 # %% [markdown]
 # # The paper's claims, one by one
 #
-# Each claim gets a rule, and the verdict is computed from the recorded runs. A finding **holds** if
-# its interval of two standard errors lies wholly on the claim's side, and **does not hold** if it
-# lies wholly on the other. A claim holds only if all its findings do, and fails if any does.
-# A run at a custom scale cannot count against the paper: such a finding stays open.
-#
-# That is a strict reading, and the intervals are not widened for the number of findings. One setting
-# is enough to fail a claim about all, so read the counts too. A verdict is about our runs, with our
-# recipes, protocol and [scales](settings.ipynb), and may differ at the paper's.
-#
-# Recall is of the attack's top 1% within a score's top 5%. The standard error of a gain in recall
-# adds the variation between records to that between targets, since all targets share one ground truth.
+# We judge each claim as the paper words it, and split those that say several things. **The rules are ours,
+# and we wrote them knowing the results.** So every number stands here too, for you to apply others.
+# A verdict is about our runs, with our recipes and [scales](settings.ipynb).
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
 
 # %%
+from itertools import groupby
+
 import pandas as pd
 
+from mia.benchmark.headline import recalls
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.settings import paper_settings
-from mia_book.claims import CLAIMS, FAILS, HOLDS, UNSURE, judge
+from mia_book.claims import CLAIMS, judge, lead_of_lira
 from mia_book.display import say, show_table
+from mia_book.results import rounded
+from mia_book.summaries import contrast, correlations, costs, deepest
+from mia_book.verdicts import CLOSE, FAILS, HOLDS, PARTLY
 
 runs = paper_runs(results)
-judged = [judge(claim, runs, paper_settings()) for claim in CLAIMS]
+verdicts = {key: judge(part, runs) for key, part in CLAIMS.items()}
 rows = [
-    (
-        f"{number}. {claim.statement}",
-        verdict,
-        *(sum(f.verdict == kind for f in findings) for kind in (HOLDS, UNSURE, FAILS)),
-    )
-    for number, (claim, (verdict, findings)) in enumerate(zip(CLAIMS, judged, strict=True), 1)
+    (f"{key}. {CLAIMS[key].statement}", v.grade, *(len(v.by_outcome[o]) for o in (CLOSE, FAILS)))
+    for key, v in verdicts.items()
 ]
 show_table(
-    pd.DataFrame(rows, columns=["Claim", "Verdict", "For", "Open", "Against"]),
+    pd.DataFrame(rows, columns=["Claim", "Verdict", "Too close", "Against"]),
     "verdicts",
-    "The verdicts, and how many findings fall each way.",
+    "The verdicts. The last two columns count the other settings, so a claim with none against it has not been contradicted.",
 )
 
-MARKS = {HOLDS: "yes", UNSURE: "open", FAILS: "no"}
-scales = {run.title: run.short_scale for run in runs.values()}
-for number, (claim, (verdict, findings)) in enumerate(zip(CLAIMS, judged, strict=True), 1):
-    say(f"## Claim {number}\n\n*{claim.statement}* Verdict: **{verdict}**.")
+# %% tags=["elsewhere"]
+for name, standings in {"hold": [HOLDS], "fail": [PARTLY, FAILS], "open": [CLOSE]}.items():
+    lines = [
+        f"- *{CLAIMS[key].statement}* Claim {key} {'is ' * (v.grade == CLOSE)}{v.grade}."
+        + f" {v.reason}" * (name != "hold" and len(v.cases) > 1 and v.grade != CLOSE)
+        for key, v in verdicts.items()
+        if v.standing in standings
+    ]
+    say("\n".join(lines) or "None of the paper's claims stands here.", f"claims-that-{name}")
+
+# %% [markdown]
+# ## How we judge
+#
+# - **The measure** is the recall of LiRA's top 1% within a score's top 5%, unless a rule names another. The truth is
+#   [the deepest one recorded](ground_truth.ipynb).
+# - **A standard error** adds the variance between records to that between targets, since all targets share one
+#   truth. A mean over records has only the first, and a spread between targets only the second. A difference of two recorded
+#   results takes them as independent, which errs wide. Times have no such error, and are taken as good to a factor of two.
+# - **A setting** holds (*yes*) if both scores are two standard errors on the claim's side, and is against it (*no*) if either is that
+#   far on the other, or ties exactly. Otherwise it is too *close* to call. We do not correct for the number of comparisons.
+# - **A reduced run** is counted, but only a run at full size can overturn a claim.
+
+
+# %%
+def factors(within):
+    table = pd.DataFrame(recalls(run, deepest(run), 1, within).mean() for run in runs.values())
+    return table[["influence", "newton"]].min(axis=1) / (within / 100)
+
+
+def on_the_factor():
+    wide, narrow = factors(5), factors(1)
+    return (
+        f"The paper adds that the factor over chance is often 10 to 100. For the weaker score ours is {wide.min():.0f} to "
+        f"{wide.max():.0f}, where this measure allows 20 at most. Within the top 1%, which allows 100, it is "
+        f"{narrow.min():.0f} to {narrow.max():.0f}, and at least 10 in {(narrow >= 10).sum()} of {len(narrow)} settings."
+    )
+
+
+def on_the_probe():
+    run = runs["sst2-bert-probe"]
+    gain, error = contrast(run, deepest(run), "influence", "loss")
+    return (
+        f"On the BERT probe influence less the loss is {gain:+.2f} ± {error:.2f}"
+        + ", **the reverse of the paper's finding**" * (gain > 2 * error)
+        + ". Our optimiser there is our own choice. On Energy, [influence is the loss](recall.ipynb#on-energy-influence-is-the-loss). "
+        "Our gradient norm is taken in the last layer's weights, and the release's in the input."
+    )
+
+
+def on_the_protocol():
+    leads = [f for n in runs for f in lead_of_lira(n, runs, "left out") if f.what == "RMIA"]
+    return (
+        "**This depends on the protocol.** In-sample, every attack sees the answers. With the attacked model "
+        f"[left out](ground_truth.ipynb#which-attack), RMIA is ahead of LiRA in {sum(f.outcome == FAILS for f in leads)} of {len(leads)} settings."
+    )
+
+
+def on_the_truth():
+    run = runs["sst2-bert-probe"]
+    usual, deep = (correlations(run, a)["newton"].mean() for a in ("lira", deepest(run)))
+    return (
+        f"A low ρ can be the truth's noise. On the BERT probe Newton's is {usual:.2f} against {run.manifest['shadows']} "
+        f"shadows, as the paper measures it, and {deep:.2f} against the deepest truth."
+    )
+
+
+def on_batching():
+    least = min(costs(run)["batched_ratio"] for run in runs.values())
+    return (
+        "Our ridge regression is solved in closed form, so its shadows cost almost nothing. Against "
+        f"[batched training](cost.ipynb#how-much-cheaper), the saving falls as low as a factor of {rounded(least)}."
+    )
+
+
+REMARKS = {
+    "1": on_the_factor,
+    "2": on_the_probe,
+    "4": on_the_protocol,
+    "5": on_the_truth,
+    "8": on_batching,
+}
+MARKS = {HOLDS: "yes", CLOSE: "close", FAILS: "no"}
+for number, keys in groupby(CLAIMS, lambda key: key[0]):
+    say(f"## Claim {number}")
     cells = {}
-    for finding in findings:
-        digits = 4 if finding.error < 0.005 else 2
-        row = cells.setdefault(finding.setting, {"Scale": scales[finding.setting]})
-        row[finding.what] = (
-            f"{finding.value:.{digits}f} ± {finding.error:.{digits}f} ({MARKS[finding.verdict]})"
+    for key in keys:
+        part, verdict = CLAIMS[key], verdicts[key]
+        say(
+            f"{f'({key[1:]}) ' * (key != number)}*{part.statement}* **Verdict: {verdict.grade}.** {verdict.reason}\n\n"
+            f"> **Our rule:** {part.rule}"
         )
+        for case in verdict.cases:
+            for f in case.findings:
+                digits = 3 if f.error < 0.005 else 2
+                cells.setdefault(case.setting, {})[f"{f.what} {part.heading}".strip()] = (
+                    f"{f.value:.{digits}f} ± {f.error:.{digits}f} ({MARKS[f.outcome]})"
+                )
+    if number in REMARKS:
+        say(REMARKS[number]())
     if cells:
         show_table(
             pd.DataFrame(cells).T.rename_axis("Setting"),
             f"claim-{number}",
-            f"{claim.rule} Values are ± one standard error.",
+            f"The quantities in the rule for claim {number}, ± one standard error. Look for those not marked *yes*.",
         )

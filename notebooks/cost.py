@@ -3,7 +3,7 @@
 #
 # The point of a score is to spare the shadow models. Times here are core-seconds of the processor,
 # taken during the recorded runs, and good to about a factor of two. The runs come from
-# [different processors and kernels](settings.ipynb), so compare times within a row.
+# [different processors and kernels](../book/hardware.md), so compare times within a row.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -36,7 +36,7 @@ hardware = ", ".join(sorted({run.manifest["hardware"] for run in runs.values()})
 show_table(
     by_setting(runs, phases),
     "table-4",
-    f"**The paper's table 4**, on {hardware}. Scores and full-network influence are for all members of one "
+    f"**Our version of the paper's table 4,** on {hardware}. Training the shadows is most of the bill. Scores and full-network influence are for all members of one "
     "target, the latter scaled up from its sample. A frozen backbone's pass is counted once in the shadows, and again in the scores.",
 )
 
@@ -62,7 +62,7 @@ def ratios(run):
 show_table(
     by_setting(runs, ratios),
     "ratios",
-    "The cost of 200 shadow models over the cost of scoring one target.",
+    "The cost of 200 shadow models over the cost of scoring one target. The probes lose nearly all of their saving in the last column.",
 )
 plain, batched = (
     [costs(run)[f"{kind}_ratio"] for run in runs.values()] for kind in ("plain", "batched")

@@ -20,7 +20,6 @@ from mia.auditing.words import REASONS, TOLERANCE
 from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recalls
 from mia.benchmark.prediction import PRINTED_FPR
-from mia.benchmark.settings import paper_settings
 from mia.exposure.network import TUNING
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
 from mia.training.datasets import load_dataset, take_pool
@@ -30,19 +29,18 @@ from mia.training.recipe import Recipe
 from mia.training.store import default_store
 from mia_book.display import say, show_figure, show_table
 from mia_book.network_cases import HELD_OUT, NETWORKS
-from mia_book.results import CHECKS, bands, by_setting, duration
+from mia_book.results import CHECKS, bands, by_setting, duration, title_with_scale
 from mia_book.style import COLOURS, GREY, panels, shared_legend
+from mia_book.summaries import size_of
 
 runs = {name: load_run(name, results=results) for name in NETWORKS}
-for name in runs.keys() - set(paper_settings()):
-    runs[name].manifest["scale"] = "ours"  # the paper does not have them
 for name in HELD_OUT:
     runs[name].manifest["title"] += " (held out)"
 tables = load_run("networks", results=results).tables
 tiny = recalls(runs["sst2-bert-tiny"]).mean()
 say(
-    f"On BERT-tiny, the Newton score has {tiny['newton']:.0%} of LiRA's top 1% in its own top 5%. With the "
-    f"embeddings, our attack accuracy has {tiny['attack_accuracy']:.0%}, and other shadows have {tiny[list(set(CHECKS) & set(tiny.index))[0]]:.0%}.",
+    f"On BERT-tiny, a development setting, the Newton score has {tiny['newton']:.0%} of LiRA's top 1% in its own top 5%. With the "
+    f"embeddings, our attack accuracy has {tiny['attack_accuracy']:.0%}, and half of the shadows have {tiny[list(set(CHECKS) & set(tiny.index))[0]]:.0%}.",
     "embeddings-headline",
 )
 
@@ -102,7 +100,9 @@ run = runs["sst2-words"]
 try:
     data = take_pool(load_dataset("sst2", download=False), run.manifest["pool"])
 except DataUnavailableError:
-    say("The examples need the SST-2 sentences, which [this build lacks](../book/rerunning.md).")
+    say(
+        "The examples need the SST-2 sentences, which this build lacks. `mia book -p records.download true` fetches them."
+    )
 else:
     ensemble = Ensemble(
         data, Recipe.from_mapping(run.manifest["recipe"]), default_store(), device="cpu"
@@ -121,7 +121,7 @@ else:
     show_table(
         pd.DataFrame(examples).reset_index(drop=True),
         "examples",
-        f"The most and the least exposed records of word vectors trained from scratch ({run.scale_label}). The first "
+        f"The most and the least exposed records of word vectors trained from scratch ({size_of(run)}). The first "
         "are short, and rest on a word of their own. The phrases are from Socher et al. (2013).",
     )
 
@@ -146,7 +146,7 @@ else:
 # The held-out text model reads the same corpus as two of the seven.
 
 # %%
-figure, grid = panels(len(runs), 3, 2.3)
+figure, grid = panels(len(runs), 3, 2.4)
 for axes, run in zip(grid, runs.values(), strict=True):
     span = np.array([0.5, 1])
     axes.fill_between(span, span - TOLERANCE, span + TOLERANCE, color=GREY, alpha=0.15, lw=0)
@@ -157,7 +157,8 @@ for axes, run in zip(grid, runs.values(), strict=True):
         table = bands(run, variant)
         axes.plot(table["predicted"], table["measured"], marker="o", ms=4, label=label, **style)
     axes.set(xlabel="Predicted accuracy", ylabel="LiRA's success", ylim=(0.47, 1.02))
-    axes.set_title(f"{run.title}\nscale {run.short_scale}", fontsize=8)
+    title_with_scale(axes, run)
+    axes.set_title(axes.get_title().replace(" (held out)", "\n(held out)"))
 shared_legend(figure)
 show_figure(
     figure,
@@ -188,12 +189,15 @@ show_table(
     by_setting(runs, errors),
     "errors",
     "The worst band's predicted less measured accuracy, by what sets the level. The last column is the same for the true-positive "
-    f"rate at {PRINTED_FPR:.0%} false alarms, with a holdout. It takes 200 shadows to measure.",
+    f"rate at {PRINTED_FPR:.0%} false alarms, with a holdout. It takes 200 shadows to measure. With no holdout the level can be far off, either way.",
 )
 found = pd.Series({run.title: worst(bands(run)) for run in runs.values()})
+unseen = np.isin(list(runs), list(HELD_OUT))
+near = found.abs() <= TOLERANCE
 rates = pd.Series({run.title: worst(bands(run), "_tpr_printed") for run in runs.values()}).dropna()
 say(
-    f"With held-out records, every band is within {TOLERANCE} for {(found.abs() <= TOLERANCE).sum()} of {len(found)} networks. "
+    f"For trained networks with a holdout, every band is within {TOLERANCE} in {near[~unseen].sum()} of {(~unseen).sum()} development settings and "
+    f"{near[unseen].sum()} of {unseen.sum()} held-out ones. "
     f"The worst understatement is {-found.min():.2f}, on {found.idxmin()}. The true-positive rate is within {TOLERANCE} "
     f"for {(rates.abs() <= TOLERANCE).sum()} of the {len(rates)} where it can be measured, so a report marks it as rough.",
     "networks-headline",
@@ -204,7 +208,11 @@ def order(run):
     table = recalls(run)
     names = {"newton": "Newton", "accuracy_last_layer": "Last layer", "attack_accuracy": "Audit"}
     names |= dict.fromkeys(CHECKS, "Other shadows")
-    return {title: mean_and_spread(table[s]) for s, title in names.items() if s in table}
+    return {
+        title: mean_and_spread(table[s]) + " (halves)" * (s == "other_half")
+        for s, title in names.items()
+        if s in table
+    }
 
 
 show_table(
@@ -215,8 +223,9 @@ show_table(
 lost = recalls(runs["sst2-word-cnn"]).mean()
 wider = tables["order"].query("setting == 'sst2-word-cnn'").groupby("score")["recall"].mean()
 say(
-    f"The gain did not carry over to the held-out text model. There the recall is {lost['attack_accuracy']:.2f}, where chance gives 0.05. "
-    f"For the top 5% within the top 20%, it rises only from {wider['last layer']:.2f} to {wider['audit']:.2f}."
+    f"The gain from the embeddings did not carry over to the held-out text model. There the recall is {lost['attack_accuracy']:.2f}, where chance gives 0.05. "
+    f"For the top 5% within the top 20%, it rises only from {wider['last layer']:.2f} to {wider['audit']:.2f}.",
+    "held-out-text",
 )
 
 # %% [markdown]
@@ -238,7 +247,7 @@ cells = means.apply(lambda row: f"{row.recall:.2f}, {row.worst:+.2f}", axis=1).u
 show_table(
     cells.rename(columns="{} refits".format).rename_axis(index="Case", columns=None),
     "refits",
-    "Recall of the top 5% within the top 20%, and the worst error of any band in one or two targets, with a holdout.",
+    "Recall of the top 5% within the top 20%, and the worst error of any band in one or two targets, with a holdout. Refits help most where a network fits all.",
 )
 say(
     "The mean recall is "
@@ -276,8 +285,8 @@ constants = pd.DataFrame({"Used": asdict(TUNING), "Fitted": fitted}).loc[list(ME
 show_table(
     constants.set_axis(pd.Index(MEANINGS.values(), name="Constant")),
     "constants",
-    "The constants in use, and the command's fit. Those in use were fixed before the held-out settings were scored, by a fit "
-    "that lacked two settings' true-positive rates. The last two are our choice, and are not fitted.",
+    "The constants in use, and the command's fit, which is close. Those in use were fixed before the held-out settings were scored, on "
+    "slightly less data. The last two are our choice, and are not fitted.",
 )
 noises = (
     trials.filter(like="noise").mean().sort_index(key=lambda names: names.str[6:].astype(float))
@@ -293,5 +302,5 @@ show_table(
     ridges.rename_axis(index=["Case", "Decrement left"], columns=None),
     "ridges",
     f"The ridge has two more. A fit that leaves under {STATIONARY} of the Newton decrement for each parameter counts as converged. "
-    f"Others get {EARLY_STOPPING} times the evidence's ridge. The cells are the worst band's error at each multiple, on one target.",
+    f"Others get {EARLY_STOPPING} times the evidence's ridge. The cells are the worst band's error at each multiple, on one target. A larger ridge lowers every prediction.",
 )

@@ -19,8 +19,7 @@ from mia.benchmark.runs import paper_runs
 from mia_book.display import show_figure, show_table
 from mia_book.results import (
     by_setting,
-    draw_curve,
-    finish_curves,
+    draw_recall,
     summarised,
     title_with_scale,
 )
@@ -47,27 +46,31 @@ def solving(run):
 show_table(
     by_setting(runs, solving),
     "solves",
-    "The samples, and how the solves went. Where the damped Hessian proves indefinite, which conjugate gradients cannot solve, its Gauss–Newton part takes its place.",
+    "The samples, and how the solves went. A solve counts only if it converged. Where the damped Hessian proves indefinite, which conjugate gradients cannot solve, its Gauss–Newton part takes its place.",
 )
-figure, grid = panels(len(runs), height=3.4)
+figure, grid = panels(len(runs), height=3.3)
 for axes, run in zip(grid, runs.values(), strict=True):
-    recalls = {k: sample_recalls(run, k, k) for k in (1, 2, 3, 5, 10, 20, 30, 50, 100)}
-    for score in SCORES:
-        draw_curve(axes, score, pd.DataFrame({k: table[score] for k, table in recalls.items()}).T)
-    finish_curves(axes, 1)
-    axes.set_xlabel("k (percent of the sample)")
+    sample = (run.tables["influence"]["target"] == 0).sum()
+    shares = [k for k in (1, 2, 5, 10, 20, 30, 50, 100) if k * sample >= 500]
+    recalls = {k: sample_recalls(run, k, k) for k in shares}
+    curves = {
+        score: pd.DataFrame({k: table[score] for k, table in recalls.items()}).T
+        for score in ("loss", "influence", "full_influence")
+    }
+    draw_recall(axes, curves, "full_influence", 0.1)
     title_with_scale(axes, run)
 shared_legend(figure, 3)
 show_figure(
     figure,
     "figure-3",
-    "**The paper's figure 3.** Top-k recall against LiRA on the sampled records. The left end rests on very few of them.",
-    "Two panels of recall curves, comparing full-network influence with the last-layer scores.",
+    "**Our version of the paper's figure 3.** Top-k recall against LiRA on the sampled records. The band is one standard deviation of the full "
+    "network's, and the circles are its first target. Where the last layer's influence lies inside the band, the two are hard to tell apart.",
+    "Two panels of recall curves, comparing full-network influence with the last layer's.",
 )
 show_table(
     by_setting(runs, lambda run: summarised(sample_recalls(run, 10, 10), SCORES)),
     "sample-recall",
-    "Top-10% recall on the sampled records.",
+    "Top-10% recall on the sampled records. Hold the last column against influence, and the difference against the spread between targets.",
 )
 
 # %% [markdown]

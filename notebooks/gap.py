@@ -18,8 +18,6 @@ seed: int = 0  # of the simulation
 from dataclasses import replace
 
 import numpy as np
-import sympy as sp
-from sympy.stats import E, Normal
 
 from mia.theory import asymptotic_gap, expected_gap
 from mia_book.checks import Checks
@@ -32,19 +30,21 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # %% [markdown]
 # ## One output
 #
+# (proposition-3-4)=
 # :::{prf:proposition} 3.4
-# :label: gap-1
+# :label: box-proposition-3-4
 # :nonumber:
 #
 # For $k > 2$,
 #
 # $$
 # \begin{aligned}
-# \mathbb E[\ell_- - \ell]
+# &\mathbb E[\ell_- - \ell] \\
 # &= \mathbb E\left[\left(\varepsilon^2 + \frac{\sigma^2\bar h}{V}\right)
 #    \left(1 - \frac{V^2}{(V + \bar h)^2}\right)\right] \\
 # &= \frac{2\varepsilon^2\bar h}{k}
-#  + \frac{4\varepsilon^2\bar h + 2\sigma^2\bar h^2 - 3\varepsilon^2\bar h^2}{k^2} + O(k^{-3}).
+#  + \frac{4\varepsilon^2\bar h + 2\sigma^2\bar h^2 - 3\varepsilon^2\bar h^2}{k^2} \\
+# &\quad + O(k^{-3}).
 # \end{aligned}
 # $$
 # :::
@@ -62,6 +62,9 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # both series.
 
 # %% tags=["show"]
+import sympy as sp
+from sympy.stats import E, Normal
+
 h_bar, V, sigma, k, u, spare = sp.symbols(r"\bar{h} V sigma k u m", positive=True)
 epsilon = sp.Symbol("varepsilon", real=True)
 removed = 1 - (V / (V + h_bar)) ** 2
@@ -81,7 +84,7 @@ averaged = sum(in_u.coeff(u, j) * moments[j] for j in moments)
 expansion = sp.series(averaged.subs(k, 1 / u), u, 0, 3).removeO().subs(u, 1 / k)
 
 # %%
-show_formula(r"\mathbb E[\ell_- - \ell]", sp.collect(sp.expand(expansion), k))
+show_formula(r"\text{gap}", sp.collect(sp.expand(expansion), k))
 second = 4 * epsilon**2 * h_bar + 2 * sigma**2 * h_bar**2 - 3 * epsilon**2 * h_bar**2
 checks.derived(
     "Proposition 3.4", "average over Z", given_v, (epsilon**2 + sigma**2 * h_bar / V) * removed
@@ -156,8 +159,9 @@ show_figure(
 # %% [markdown]
 # ## Several outputs
 #
+# (appendix-a-5)=
 # :::{prf:proposition} A.5
-# :label: gap-2
+# :label: box-appendix-a-5
 # :nonumber:
 #
 # With a vector of outputs, noise covariance $\Sigma_y$ and loss $\|e\|^2$, proposition 3.4 holds with
@@ -178,7 +182,6 @@ residual = errors + sp.sqrt(h_bar / V) * noises
 mean_loss = E(sp.expand(residual.dot(residual)))
 
 # %%
-show_formula(r"\mathbb E[\ell_- \mid V]", sp.collect(sp.expand(mean_loss), h_bar / V))
 checks.derived(
     "Proposition A.5",
     "mean loss, at two outputs",
@@ -214,8 +217,34 @@ show_figure(
     "Five simulated points with error bars on a rising straight line.",
 )
 
-# %% [markdown]
-# ## Checks
-
-# %%
+# %% tags=["elsewhere"]
 show_checks(checks)
+
+# %% [markdown]
+# ## Exercises
+#
+# **1.** Run `mia run gap -p leverage 30`. How far off is the leading term, and at what leverage could you trust it?
+
+# %% [markdown] tags=["solution"]
+# It is too high, since a gap cannot exceed the loss itself, while the leading term grows without bound. It is good while $\bar h$ is a small part of $k$.
+
+# %% tags=["solution"]
+from mia.theory import asymptotic_gap, expected_gap
+
+for leverage in (3, 12, 30):
+    record = {"leverage": leverage, "error": 2, "noise": 1.5, "dof": 30}
+    ratio = asymptotic_gap(**record, order=1) / expected_gap(**record)
+    print(f"leverage {leverage}: {ratio:.2f} times the exact gap")
+
+# %% [markdown]
+# **2.** Run `mia run gap -p error 0`. How fast does the gap of such a record fall as the data grows?
+
+# %% [markdown] tags=["solution"]
+# The leading term is gone, so it falls like $1/k^2$ and not like $1/k$. Ten times the data gives a hundredth of the gap.
+
+# %% tags=["solution"]
+from mia.theory import expected_gap
+
+for error in (2, 0):
+    small, large = expected_gap(leverage=12, error=error, noise=1.5, dof=[1000, 10_000])
+    print(f"error {error}: the gap falls by a factor of {small / large:.0f}")

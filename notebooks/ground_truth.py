@@ -1,9 +1,10 @@
 # %% [markdown]
 # # How good is the ground truth?
 #
-# The paper takes LiRA's success rates as the truth. But a rate from 200 models is a mean of 200
-# coin tosses, with a standard error near 0.035, or more since the guesses share their fits. Where few records leak more than that, the "top 1%"
-# is mostly the lucky ones, and no score can find them. This chapter is ours.
+# The scores will be judged against LiRA's success rates, so we first ask what those are worth. A rate
+# from 200 shadows is a mean of 200 coin tosses, with a standard error near 0.035, or more since the
+# guesses share their fits. Where few records leak more than that, the "top 1%" is mostly the lucky ones.
+# A good score then gets a poor recall, and a deeper truth shows it. This chapter is ours.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -11,17 +12,19 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 # %%
 from mia.benchmark.headline import mean_and_spread, recalls
 from mia.benchmark.runs import paper_runs
-from mia_book.display import show_figure, show_table
-from mia_book.results import CHECKS, by_setting, summarised, title_with_scale
-from mia_book.style import BLACK, COLOURS, GREY, NAMES, panels, shared_legend
-from mia_book.summaries import correlations, shadows_worth
+from mia_book.display import say, show_figure, show_table
+from mia_book.results import CHECKS, by_setting, title_with_scale
+from mia_book.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.summaries import correlations, labelled, shadows_worth
 
 runs = paper_runs(results)
 
 # %% [markdown]
 # ## Two sets of shadows
 #
-# The simplest test is to run LiRA twice, on disjoint shadows.
+# The simplest test is to run LiRA twice, on disjoint shadows. Later tables call the second run **other
+# shadows**. Where no second set was trained, we hold the two **halves** of the first against each other,
+# which understates what the full set is worth.
 
 
 # %%
@@ -31,120 +34,118 @@ def agreement(run):
     each = run.manifest["shadows"] // (2 if check == "other_half" else 1)
     return {
         "Shadows in each set": f"{each}" + " (halves)" * (check == "other_half"),
-        "Their recall of each other": mean_and_spread(table[check]),
-        "Their ρ": mean_and_spread(correlations(run)[check]),
-        "Newton's recall": mean_and_spread(table["newton"]),
+        "Recall of each other": mean_and_spread(table[check]),
+        "Spearman's ρ": mean_and_spread(correlations(run)[check]),
     }
 
 
 show_table(
     by_setting(runs, agreement),
     "agreement",
-    "Recall of the top 1% within the top 5%. A score can beat a second LiRA, since it does not add noise of its own to the truth's.",
+    "One LiRA's top 1% within another's top 5%. Where this is low, the truth is noisy. It is no ceiling: a "
+    "second LiRA adds noise of its own, and a score can do better.",
 )
 
 # %% [markdown]
-# ## How many shadows is one scored model worth?
+# ## A deeper truth
 #
-# For the ridge regression and the two probes we can afford a much deeper ground truth. Against it we
+# For the ridge regression and the two probes we can afford ten times the shadows. Against that **deep truth** we
 # hold the scores, and LiRA runs of growing size on other shadows. Those runs rank records in two
 # ways: by success rate, as the paper does, and by the distance between the two fitted Gaussians,
-# which wastes less of a small run. For the regression we use the signed residual here, since the
-# theory makes that Gaussian.
+# which wastes less of a small run. For the regression they watch the signed residual, which the theory makes Gaussian.
 
 # %%
 deep = {name: run for name, run in runs.items() if "worth" in run.tables}
 
 
-def deepest(run):
+def watched(run):
     return "lira-signed" if "lira-signed-deep" in run.tables["asr"] else "lira"
 
 
-figure, grid = panels(len(deep), height=2.6)
+figure, grid = panels(len(deep), 3, 3.3)
 for axes, run in zip(grid, deep.values(), strict=True):
-    table = run.tables["worth"][run.tables["worth"]["attack"] == deepest(run)]
-    for ranking, style in (("success_rate", "o-"), ("distance", "s:")):
+    table = run.tables["worth"][run.tables["worth"]["attack"] == watched(run)]
+    for ranking, style, colour in (("success_rate", "o-", BLACK), ("distance", "s:", GREY)):
         curve = table[table["ranking"] == ranking].groupby("shadows")["recall"].mean()
-        axes.semilogx(
-            curve, style, color=BLACK, ms=3, label=f"Shadows, by {ranking.replace('_', ' ')}"
-        )
-    for score in ("loss", "newton", "attack_accuracy"):
-        axes.axhline(
-            recalls(run, f"{deepest(run)}-deep")[score].mean(),
-            color=COLOURS[score],
-            label=NAMES[score],
-        )
-    axes.axhline(0.05, ls="--", color=GREY, lw=1, label="Chance")
-    axes.set(xlabel="Shadow models", ylabel="Recall of the deep truth", ylim=(0, 1.03))
+        label = f"Shadows, by {ranking.replace('_', ' ')}"
+        axes.semilogx(curve, style, color=colour, ms=4, label=label)
+    for score in ("newton", "loss"):
+        level = recalls(run, f"{watched(run)}-deep")[score].mean()
+        axes.axhline(level, color=COLOURS[score], lw=2, label=f"One model's {NAMES[score]}")
+    axes.set_xticks(curve.index[::2], map("{:,}".format, curve.index[::2]))
+    axes.minorticks_off()
+    axes.set(xlabel="Shadow models", ylabel="Recall of the deep truth", ylim=(0, 1.04))
     title_with_scale(axes, run)
-shared_legend(figure, 3)
+shared_legend(figure, 2)
 show_figure(
     figure,
     "worth",
-    "Recall of the deep ground truth's top 1% within the top 5%. Where a black curve crosses a score's line, that many shadows equal one scored model.",
-    "For each setting, two rising curves of recall against the number of shadows cross the level lines of three scores.",
+    "What one scored model is worth. Where a curve reaches a score's line, that many shadows are as good. "
+    "Where it stays below, even the most that we tried are not.",
+    "For each setting, two rising curves of recall against the number of shadows, and the level lines of two scores.",
 )
 
 
 def worth(run):
-    attack = deepest(run)
+    attack = watched(run)
     return {
-        "Shadows in the truth": f"{run.manifest['check_shadows']:,}",
-        **{
-            NAMES[s]: mean_and_spread(recalls(run, f"{attack}-deep")[s])
-            for s in ("loss", "influence", "newton")
-        },
-        "Worth, by success rate": shadows_worth(run, attack, "newton", "success_rate"),
-        "Worth, by distance": shadows_worth(run, attack, "newton", "distance"),
+        f"Recall, {title}": mean_and_spread(recalls(run, truth)["newton"])
+        for title, truth in (("usual truth", attack), ("deep truth", f"{attack}-deep"))
+    } | {
+        "Shadows by success rate": shadows_worth(run, attack, "newton", "success_rate"),
+        "Shadows by distance": shadows_worth(run, attack, "newton", "distance"),
     }
 
 
 show_table(
     by_setting(deep, worth),
     "worth-table",
-    "Recall against the deep ground truth, and the number of shadows that match one model's Newton score.",
+    "Newton's recall against each truth, and how many shadows match it. The scores are the same in the first two columns, "
+    "so what they gain is noise that the truth has lost.",
 )
 
 # %% [markdown]
-# ## Leaving the attacked model out
+# ## Which attack?
 #
-# The paper's release, as we understand it, fits the attack on all shadows, the attacked one included,
-# and picks each model's threshold on its true labels. Both let the attack see the answer. We leave
-# the attacked model out, and keep the release's protocol as the attack `lira-in-sample`.
-
+# The paper tries two more. **RMIA** (Zarifzadeh et al., 2024) divides a record's probability under the model by its mean
+# under the shadows, and ranks that ratio among non-members'. **Shokri's attack** (Shokri et al.,
+# 2017) trains a classifier, here a random forest for each class, to tell members' outputs from
+# non-members'. It does not know which record it is looking at. An **offline** attack uses only the shadows that did not
+# train on the record, and offline RMIA's constant $a$ is tuned on other shadows.
+#
+# Attacks can be compared only if they are treated alike. **Left out** is our protocol: the attacked
+# model has no part in the attack's fit, and every attack's threshold, LiRA's too, is fitted on the
+# other models. **In-sample** is that of the paper's release, as we understand it: the fit includes the
+# attacked model, whose threshold is picked on its own labels.
 
 # %%
-def protocols(run):
-    rates = run.tables["asr"]
-    return {
-        "Success, left out": f"{rates['lira'].mean():.3f}",
-        "Success, in-sample": f"{rates['lira-in-sample'].mean():.3f}",
-        "Newton's recall, left out": mean_and_spread(recalls(run)["newton"]),
-        "Newton's recall, in-sample": mean_and_spread(recalls(run, "lira-in-sample")["newton"]),
-    }
+compared = {name: run for name, run in runs.items() if "attacks" in run.tables}
+for protocol, lesson in {
+    "left out": "Within a row, see how little parts LiRA from RMIA.",
+    "in-sample": "What an attack gains over the last table is what it makes of seeing the answers.",
+}.items():
+
+    def success(run, protocol=protocol):
+        table = run.tables["attacks"][run.tables["attacks"]["protocol"] == protocol]
+        return {ATTACKS[row.attack]: f"{row.success:.3f}" for row in table.itertuples()}
+
+    show_table(
+        by_setting(compared, success),
+        f"attacks-{protocol.replace(' ', '-')}",
+        f"Each attack's mean success rate, {protocol}. A coin toss gives 0.5. {lesson}",
+    )
 
 
-having = {name: run for name, run in runs.items() if "lira-in-sample" in run.tables["asr"]}
-show_table(
-    by_setting(having, protocols),
-    "protocols",
-    "What the in-sample protocol changes. It raises the success rate even where almost nothing leaks.",
-)
-
-# %% [markdown]
-# ## The signal for regression
-#
-# The paper's tables give LiRA the squared error, which is far from Gaussian. The signed residual suits it better.
+def largest_change(attack):
+    having = [run for run in runs.values() if attack in run.tables["asr"]]
+    changes = [(recalls(run, attack) - recalls(run))["newton"].mean() for run in having]
+    return max(map(abs, changes), default=0)
 
 
-# %%
-def signed(run):
-    return summarised(recalls(run, "lira-signed"), ["loss", "influence", "newton"])
-
-
-regressions = {name: run for name, run in runs.items() if "lira-signed" in run.tables["asr"]}
-show_table(
-    by_setting(regressions, signed),
-    "signed",
-    "As the paper's table 1, with LiRA on the signed residual.",
+others = [labelled(run) for name, run in runs.items() if name not in compared]
+say(
+    f"These runs did not treat the attacks alike, and are left out: {'; '.join(others)}. "
+    * bool(others)
+    + f"The choice hardly moves a recall. Newton's changes by at most {largest_change('lira-in-sample'):.2f} with LiRA in-sample, "
+    f"and by at most {largest_change('lira-signed'):.2f} if a regression's signal is the signed residual, and not the paper's squared error."
 )

@@ -28,7 +28,7 @@
 # each shadow model in turn, with Gaussians fitted on the others. Here is the whole procedure on
 # scikit-learn's diabetes data, with a ridge regression.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 shadows: int = 1000  # shadow models
 alpha: float = 1.0  # the regression's ridge penalty
 seed: int = 0  # decides each model's half
@@ -92,6 +92,36 @@ say(
     f"person, so the tail is what matters, and finding it took {shadows:,} models."
 )
 
+# %% tags=["elsewhere"]
+from mia_book import toy
+from mia_book.style import shared_legend
+
+others, ends = toy.points(), np.array([0, 10])
+places = {"Ordinary": (3.5, 2.8), "Badly fitted": (3.5, 1.8), "And unusual": (9.0, 2.2)}
+figure, grid = panels(3, 3, 2.5)
+for axes, (title, point) in zip(grid, places.items(), strict=True):
+    found = toy.exposure(others, point)
+    axes.plot(*others.T, "o", color=GREY, ms=3.5)
+    axes.plot(ends, np.polyval(found.line_with, ends), color=MEMBER, label="Fitted with it")
+    axes.plot(ends, np.polyval(found.line_without, ends), "--", c=NON_MEMBER, label="Without it")
+    axes.vlines(point[0], point[1], point[1] - found.error, BLACK, ":")
+    axes.plot(*point, "o", color=MEMBER, ms=7)
+    axes.set(title=title, xlim=ends, ylim=(1, 4.6), xticks=[], yticks=[])
+    axes.set_xlabel(
+        f"Leverage {found.leverage:.2f}, error {abs(found.error):.2f}\nAttacker wins {found.success:.0%}"
+    )
+shared_legend(figure)
+start = list(places["And unusual"])
+say(f'<div id="fit-explorer" data-others="{others.tolist()}" data-start="{start}"></div>', "toy")
+show_figure(
+    figure,
+    "toy-still",
+    "A line fitted with the orange record (solid) and without it (dashed). **Leverage** is how unusual the record is, and **error** how far "
+    "it lies from the others' line. The attacker sees a line fitted to half of the grey points, and guesses whether the record was added. "
+    "We count the wins over every such half. A coin toss wins 50%.",
+    "Three scatter plots with two lines each. The lines part further as one point moves off the line and away from the rest.",
+)
+
 # %% [markdown]
 # ## The paper's idea
 #
@@ -115,3 +145,43 @@ say(
 # | $e_-$, $\ell_-$ | the same as a non-member |
 # | $g$, $W$ | a loss's gradient and Hessian with respect to the outputs |
 # | $H$, $\lambda$ | the Hessian of the summed training loss, and its ridge |
+
+# %% [markdown]
+# ## Exercises
+#
+# **1.** Run `mia run membership -p alpha 1000`. Does a strong penalty protect the most exposed record?
+
+# %% [markdown] tags=["solution"]
+# Hardly. The penalty shrinks the record's pull on the fit, but it shrinks the pull of the others too, and those are what hide it.
+
+# %% tags=["solution"]
+import numpy as np
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import scale
+
+from mia.attacks import lira, success_rate
+
+X, y = load_diabetes(return_X_y=True)
+X, members = scale(X), np.random.default_rng(0).random((500, len(y))) < 0.5
+for alpha in (1, 1000):
+    signals = np.array([y - Ridge(alpha).fit(X[m], y[m]).predict(X) for m in members])
+    success = success_rate(lira(signals, members), members)
+    print(f"alpha {alpha}: mean {success.mean():.2f}, highest {success.max():.2f}")
+
+# %% [markdown]
+# **2.** Run `mia run membership -p shadows 40`. The most exposed record now looks worse off. Is it?
+
+# %% [markdown] tags=["solution"]
+# No. The highest of many noisy rates is mostly luck. Here the signals are pure noise, so nothing leaks at all.
+
+# %% tags=["solution"]
+import numpy as np
+
+from mia.attacks import lira, success_rate
+
+generator = np.random.default_rng(0)
+for shadows in (40, 1000):
+    members = generator.random((shadows, 442)) < 0.5
+    success = success_rate(lira(generator.normal(size=members.shape), members), members)
+    print(f"{shadows} shadows: highest {success.max():.2f}")

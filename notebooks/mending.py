@@ -7,13 +7,13 @@
 # The data is a magazine's survey of married women (Fair, 1978), and the target is whether one has had an affair: a study
 # in which membership is itself a secret. The logistic model has a feature for each pair of answers, so rare pairs have leverage.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 size: int = 1200  # training records; the rest of the survey is held out
 above: float = 0.75  # the attack accuracy past which a record counts as exposed
 epsilon: float = 1.0  # of differential privacy
 shadows: int = 64  # models in each real attack
 
-# %%
+# %% tags=["show"]
 import warnings
 from itertools import combinations
 
@@ -26,9 +26,7 @@ from sklearn.linear_model import LogisticRegression
 from torch.utils.data import DataLoader, TensorDataset
 
 import mia
-from mia_book.display import say, show_figure, show_table
 from mia_book.families import pool
-from mia_book.style import BLUE, GREEN, GREY, RED, panels
 
 answers, affair = pool("survey", 10_000)
 codes = pd.DataFrame(answers).astype(str)
@@ -99,6 +97,9 @@ compared = mia.compare(audits, above=above)
 # ## The price of each
 
 # %%
+from mia_book.display import say, show_figure, show_table
+from mia_book.style import BLUE, GREEN, GREY, RED, panels
+
 table = compared.table
 figure, (axes,) = panels(1, height=3.6)
 remedies = {"Logistic": BLUE, "Forest": GREEN, "Dropped": RED, "Private": GREY}
@@ -118,7 +119,7 @@ axes.yaxis.set_major_formatter("{x:g}")
 axes.legend()
 show_figure(
     figure,
-    "prices",
+    "remedies",
     "Exposure, on a logarithmic axis, against quality. Lower is safer, and further right is better.",
     "A scatter plot of exposed records against held-out AUC, with a line for each remedy.",
 )
@@ -147,7 +148,7 @@ show_table(
     .join(pd.DataFrame({name: attack(audit) for name, audit in audits.items()}).T)
     .rename_axis("Model"),
     "prices",
-    "What `mia.compare` gives. Newly exposed records were not exposed in the first model. The last two columns are from "
+    "What `mia.compare` gives. Newly exposed records were not exposed in the first model: see how dropping makes them. The last two columns are from "
     "`mia.verify`, at half the size: predicted / measured accuracy in the top band, and the verdict on all bands.",
 )
 first, strict, dropped, private = (table.iloc[i] for i in (0, 2, 7, 8))

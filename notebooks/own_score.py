@@ -8,7 +8,7 @@
 # A score is a function from a `mia.benchmark.Target` to one number per member. Put yours in a file,
 # and name it in the parameter `function`, as in `mine.py:score`.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 setting: str = "digits"  # a setting that has a run
 function: str | None = None  # FILE.py:NAME of your score, in place of the example
 targets: int | None = None  # target models, if fewer than the run's
@@ -73,6 +73,7 @@ from mia.benchmark.headline import recalls
 from mia_book.display import say, show_table
 from mia_book.results import summarised
 from mia_book.style import ATTACKS
+from mia_book.summaries import size_of
 
 recorded = run.tables["recall"][run.tables["recall"]["target"].isin(yours["target"])]
 both = replace(run, tables={"recall": pd.concat([recorded, yours])})
@@ -86,7 +87,7 @@ rows = {
 show_table(
     pd.DataFrame(rows).T.rename_axis("Attack"),
     "yours",
-    f"Recall of each attack's top 1% within a score's top 5%. {run.title}, {run.scale_label}.",
+    f"Recall of each attack's top 1% within a score's top 5%. {run.title}: {size_of(run)}. Hold the first column against Newton.",
 )
 gain = recalls(both, attacks[0])["yours"] - recalls(both, attacks[0])["newton"]
 say(

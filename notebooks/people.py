@@ -4,20 +4,17 @@
 # A patient has several visits, and an attacker who knows the patient knows them all. Each visit can look safe, since
 # the model would learn the same from the others. It is the patient who is in the study or not.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 count: int = 400  # simulated patients in the example
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
-
-# %%
-from mia_book.people_accuracy import patients
-
-visits, outcome, patient = patients(count)
 
 # %% tags=["show"]
 from sklearn.linear_model import LogisticRegression
 
 import mia
+from mia_book.people_accuracy import patients
 
+visits, outcome, patient = patients(count)
 model = LogisticRegression().fit(visits, outcome > 0)
 people = mia.audit(model, visits, outcome > 0, person=patient).people
 top = people.nlargest(3, "attack_accuracy")
@@ -32,7 +29,10 @@ print(top[["records", "attack_accuracy", "highest_record"]].round(2))
 # curvatures $W$. The person's share of the Hessian is $M = Z^\top W Z$, so one Newton step without them moves the fit by
 #
 # $$
-# s = (I - M)^{-1} Z^\top g = Z^\top (I - WZZ^\top)^{-1} g .
+# \begin{aligned}
+# s &= (I - M)^{-1} Z^\top g \\
+# &= Z^\top (I - WZZ^\top)^{-1} g .
+# \end{aligned}
 # $$
 #
 # The second form, by Woodbury's identity, is the cheaper one for a few rows. For least squares the step is exact. With
@@ -42,7 +42,10 @@ print(top[["records", "attack_accuracy", "highest_record"]].round(2))
 # $\omega \approx 1/2$ [as for rows](attack_accuracy.ipynb). The person's signals then have
 #
 # $$
-# \Sigma_{\text{in}} = BCB^\top, \qquad \Sigma_{\text{out}} = B(I - M)^{-1}C\,(I - M)^{-1}B^\top .
+# \begin{aligned}
+# \Sigma_{\text{in}} &= BCB^\top, \\
+# \Sigma_{\text{out}} &= B(I - M)^{-1}C\,(I - M)^{-1}B^\top .
+# \end{aligned}
 # $$
 #
 # One basis makes both diagonal. There the signals are independent, and we join them as we do a model's several outputs. Where the two
@@ -96,13 +99,18 @@ show_table(
     shown[[title for title, _ in columns.values()]].rename_axis(["Data", "Model"]),
     "accuracy",
     "Predicted less measured accuracy, and the recall of the top 5% of people within the top 20%, over three targets. The forest and "
-    "boosting use refits. California's districts are real, and a square of the map plays the person.",
+    "boosting use refits. California's districts are real, and a square of the map plays the person. The real data is the harder test.",
 )
 cost = tables["cost"].assign(ratio=lambda t: t["with_person"] / t["audit"])
 slowest = cost.loc[cost["ratio"].idxmax()]
+near = (cases["worst"].abs() <= AIM).groupby("data", sort=False).agg(["sum", "size"])
+counts = " and ".join(f"{a} of {b} cases on *{data}*" for data, (a, b) in near.iterrows())
 say(
-    f"Every band is within our aim of {AIM} in {(cases['worst'].abs() <= AIM).sum()} of {len(cases)} cases, and the recall reaches 0.9 in "
-    f"{(cases['person'] >= 0.9).sum()}. The worst understatement is {-means.eval('predicted - measured').min():.2f}. An audit with people takes "
-    f"{cost['ratio'].min():.1f} to {slowest.ratio:.1f} times as long as one without. The slowest is {slowest.model.lower()} with {slowest.features} features.",
+    f"For people, every band is within {AIM} of a real attack in {counts}. None was held out. "
+    f"The worst understatement is {-means.eval('predicted - measured').min():.2f}.",
     "people-headline",
+)
+say(
+    f"An audit with people takes {cost['ratio'].min():.1f} to {slowest.ratio:.1f} times as long as one without. "
+    f"The slowest is {slowest.model.lower()} with {slowest.features} features."
 )

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # Do the scores find the exposed records?
 #
-# This is the paper's main experiment. In each setting, an attack on many shadow models says which
-# records are most exposed, and we ask whether one target model's scores point at the same ones.
-# [The live run](benchmark.ipynb) explains the measures.
+# This is the paper's main experiment. In each setting, an attack on many shadows says which records are
+# most exposed, and we ask whether one target's scores point at the same ones. Read every recall beside
+# that of [other shadows](ground_truth.ipynb).
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -13,156 +13,128 @@ import numpy as np
 import pandas as pd
 
 from mia.benchmark.headline import mean_and_spread, recalls
-from mia.benchmark.runs import paper_runs
+from mia.benchmark.runs import load_run, paper_runs
 from mia_book.display import say, show_figure, show_table
-from mia_book.results import CHECKS, by_setting, recall_curves, summarised
+from mia_book.results import by_setting, recall_curves, summarised
 from mia_book.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
-from mia_book.summaries import correlations
+from mia_book.summaries import correlations, deepest, labelled
 
 runs = paper_runs(results)
-DRAWN = ["loss", "gradient_norm", "influence", "newton"]
+DRAWN = ["loss", "gradient_norm", "newton", "influence"]
 LISTED = ["loss", "gradient_norm", "entropy", "influence", "newton"]
 
 # %% [markdown]
 # ## Against LiRA
-#
-# Read every recall beside the last column, which is what a second LiRA achieves on disjoint
-# shadows. "Halves" means that no second set was trained: the two halves of the shadows are held
-# against each other, which understates the full set's reliability.
+
 
 # %%
+def shadows_of(run, attack):
+    return f"{run.manifest['check_shadows' if attack == 'lira-deep' else 'shadows']:,}"
+
+
+rows = [
+    {"Setting": labelled(run), "Shadows": shadows_of(run, a), **summarised(recalls(run, a), LISTED)}
+    for run in runs.values()
+    for a in dict.fromkeys(["lira", deepest(run)])
+]
 show_table(
-    by_setting(runs, lambda run: summarised(recalls(run), LISTED)),
+    pd.DataFrame(rows),
     "table-1",
-    "**The paper's table 1.** Recall of LiRA's top 1% within each score's top 5%. Chance is 0.05. Mean ± standard deviation over targets.",
+    "**Our version of the paper's table 1.** Recall of LiRA's top 1% within each score's top 5%, as the mean ± standard "
+    "deviation over targets. Chance is 0.05. Hold Newton against the loss, and both against the last column. A second row is for the deep truth.",
 )
-figure, (axes,) = panels(height=3.7)
+
+# %% tags=["elsewhere"]
+figure, (axes,) = panels(height=4.9)
+MARKS = {"second_set": ("|", "LiRA, other shadows"), "other_half": ("x", "LiRA, halves only")}
 for row, run in enumerate(runs.values()):
-    table = recalls(run)
-    for offset, score, marker in zip(
-        (-0.2, 0, 0.2), ("loss", "influence", "newton"), "sDo", strict=True
-    ):
-        axes.errorbar(
-            table[score].mean(),
-            row + offset,
-            xerr=table[score].std(),
-            fmt=marker,
-            ms=4,
-            lw=0.8,
-            color=COLOURS[score],
-            label=NAMES[score],
-        )
-    axes.plot(
-        table.filter(CHECKS).mean(),
-        row,
-        "|",
-        ms=15,
-        mew=1.5,
-        color=BLACK,
-        label="LiRA on other shadows",
-    )
+    table = recalls(run, deepest(run))
+    axes.axhline(row, color=GREY, lw=0.4, alpha=0.5)
+    name = f"{labelled(run)}: {shadows_of(run, deepest(run))}"
+    axes.text(0.06, row - 0.27, name, size=8.5, parse_math=False)
+    for score, marker, size in (("loss", "s", 6), ("newton", "o", 8.5), ("influence", "D", 4)):
+        axes.plot(table[score].mean(), row, marker, ms=size, c=COLOURS[score], label=NAMES[score])
+    for check in MARKS.keys() & set(table):
+        marker, label = MARKS[check]
+        size = 11 if marker == "|" else 6
+        axes.plot(table[check].mean(), row, marker, ms=size, mew=1.6, color=BLACK, label=label)
 axes.axvline(0.05, ls="--", color=GREY, lw=1, label="Chance")
-axes.set_yticks(
-    range(len(runs)),
-    [
-        f"{run.title}\n({run.short_scale} scale)".replace(
-            ", rebuilt data scale", " scale, rebuilt data"
-        )
-        for run in runs.values()
-    ],
-    fontsize=7.5,
-)
-axes.set(
-    xlim=(0, 1.02),
-    ylim=(len(runs) - 0.5, -0.5),
-    xlabel="Share of LiRA's top 1% found in the score's top 5%",
-)
-shared_legend(figure, 5)
+axes.spines["left"].set_visible(False)
+axes.xaxis.set_major_formatter("{x:.0%}")
+axes.set(xlim=(0, 1.03), ylim=(len(runs) - 0.6, -0.7), yticks=[])
+axes.set_xlabel("Share of the most exposed 1% in the score's top 5%")
+shared_legend(figure, 3)
 show_figure(
     figure,
     "overview",
-    "One model's scores against LiRA, with one standard deviation over target models. The black mark "
-    "is what LiRA itself finds with other shadow models. Further right is better.",
+    "One model's scores against LiRA. Further right is better. Each row names how many shadows made its truth. A bar is a "
+    "second LiRA, with the usual number of shadows. A cross is only one half of the shadows against the other, which understates LiRA. "
+    "*Reduced* means smaller than in the paper.",
     "A dot plot with a row for each setting, showing the recall of the loss, influence and Newton scores, and of a second LiRA.",
 )
-means = pd.DataFrame({run.title: recalls(run).mean() for run in runs.values()}).T
+means = pd.DataFrame(recalls(run, deepest(run)).mean() for run in runs.values())
 say(
-    f"Over {len(runs)} settings, the top 5% of Newton's score holds {means['newton'].mean():.0%} of LiRA's "
-    f"most exposed 1% on average, from {means['newton'].min():.0%} to {means['newton'].max():.0%}. The "
+    f"Over the paper's {len(runs)} settings, each against the deepest ground truth that we recorded, the top 5% of Newton's score holds "
+    f"{means['newton'].mean():.0%} of LiRA's most exposed 1% on average, from {means['newton'].min():.0%} to {means['newton'].max():.0%}. The "
     f"loss finds {means['loss'].mean():.0%}, and chance 5%.",
     "recall-headline",
 )
 
 
+# %%
 def curves(attack, number, note):
-    having = {name: run for name, run in runs.items() if attack in run.tables["asr"]}
+    having = {n: run if attack in run.tables["asr"] else load_run(n) for n, run in runs.items()}
     show_figure(
         recall_curves(having, attack, DRAWN),
         f"figure-{number}",
-        f"**The paper's figure {number}.** Top-k recall against {ATTACKS[attack]}: the mean over targets, one "
-        f"standard deviation around it, and one target (thin). {note}",
+        f"**Our version of the paper's figure {number}.** Top-k recall against {ATTACKS[attack]}, averaged over targets. "
+        f"The band is one standard deviation of Newton's, and the circles are its first target. {note}",
         f"A panel for each setting, with curves of recall against k on log-log axes for {ATTACKS[attack]}.",
     )
 
 
 curves(
-    "lira", 2, "The further above the diagonal on the left, the better a score finds the very top."
+    "lira",
+    2,
+    "The scores part at the left, where the very top is. A curve starts where the top has four records, and breaks off at a recall of 0.",
 )
+
+# %% [markdown]
+# ### On Energy, influence is the loss
+
+# %%
+energy = runs["energy-mlp"]
+table, facts = energy.tables["scores"], energy.manifest
+least = np.floor(1000 * (1 - table["influence"] / table["newton"]).min()) / 1000
+say(
+    f"Its last layer has {facts['head']['features']} features for {len(table)} members, and the paper's damping is tiny. So the layer could fit "
+    f"any targets, and every leverage of the first target is above {least}. Influence, $2e^2h$, is then twice the loss. Newton divides "
+    "by $1 - h$, which still differs between records."
+)
+
+# %% [markdown]
+# ### Other measures
 
 # %%
 rows = []
 for run in runs.values():
-    measures = {f"Top {k:g}%": recalls(run, truth=k, within=k) for k in (0.1, 1, 5)} | {
-        "Spearman's ρ": correlations(run)
-    }
-    for name, table in measures.items():
-        rows.append(
-            {
-                "Setting": f"{run.title} ({run.short_scale})",
-                "Measure": name,
-                **summarised(table, LISTED),
-            }
-        )
+    measures = {f"Top {k:g}%": recalls(run, truth=k, within=k) for k in (0.1, 1, 5)}
+    for name, table in (measures | {"ρ": correlations(run)}).items():
+        rows.append({"Setting": labelled(run), "Measure": name, **summarised(table, LISTED)})
 show_table(
     pd.DataFrame(rows),
     "table-5",
-    "**The paper's table 5.** Top-k recall against LiRA, and the rank correlation over all members.",
+    "**Our version of the paper's table 5.** Top-k recall against LiRA, and Spearman's ρ over all members. Where a score's ρ is "
+    "low, look at the last column: most records leak too little for LiRA itself to put them in order.",
 )
 
 # %% [markdown]
 # ## Against the other attacks
 #
-# **RMIA** (Zarifzadeh et al., 2024) divides a record's probability under the model by its mean
-# under the shadows, and ranks that ratio among non-members'. **Shokri's attack** (Shokri et al.,
-# 2017) trains a classifier, here a random forest for each class, to tell members' outputs from
-# non-members'. It does not know which record it is looking at, so its most exposed records are
-# of another kind.
-#
-# Attacks can be compared only if they are treated alike. **Left out** is our protocol: the attacked
-# model has no part in the attack's fit, and every attack's threshold, LiRA's too, is fitted on the
-# other models. **In-sample** is that of the paper's release, as we understand it: the fit includes the
-# attacked model, whose threshold is picked on its own labels. Offline RMIA's $a$ is tuned on other shadows.
+# RMIA finds much the same records as LiRA. Shokri's attack has one rule for all records of a class, so its most
+# exposed records are of another kind.
 
 # %%
-compared = {name: run for name, run in runs.items() if "attacks" in run.tables}
-for protocol, lesson in {
-    "left out": "Compare within a row.",
-    "in-sample": "What an attack gains over the last table is what it makes of seeing the answers.",
-}.items():
-
-    def success(run, protocol=protocol):
-        table = run.tables["attacks"][run.tables["attacks"]["protocol"] == protocol]
-        return {ATTACKS[row.attack]: f"{row.success:.3f}" for row in table.itertuples()}
-
-    show_table(
-        by_setting(compared, success),
-        f"attacks-{protocol.replace(' ', '-')}",
-        f"Each attack's mean success rate, {protocol}. A coin toss gives 0.5. {lesson}",
-    )
-if others := [run.title for name, run in runs.items() if name not in compared]:
-    say(
-        f"These runs did not treat the attacks alike, and their shadows were not kept: {'; '.join(others)}."
-    )
 curves("rmia", 4, "Compare the gap between the scores and the loss with that for LiRA.")
 curves(
     "shokri",
@@ -195,5 +167,5 @@ def variants(run):
 show_table(
     by_setting(runs, variants),
     "variants",
-    "Newton's recall of LiRA's top 1% within its top 5%, under each choice.",
+    "Newton's recall of LiRA's top 1% within its top 5%, under each choice. The inferred ridge, which an audit needs for its level, can cost some recall. Smoothing matters little.",
 )

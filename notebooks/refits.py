@@ -5,7 +5,7 @@
 # more than any linear model. For these `mia.audit` trains the same recipe eight more times, on parts
 # of the records. This chapter shows how so few can do, and how far to trust them.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 trees: int = 30  # in the forest of the first example
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
 
@@ -103,7 +103,7 @@ the method was fixed. The others are development data, and flatter it.
 """)
 
 # %%
-figure, grid = panels(len(FAMILIES), 4, 2.1)
+figure, grid = panels(len(FAMILIES), 4, 2.2)
 for axes, family in zip(grid, FAMILIES, strict=True):
     span = np.array([0.47, 1.02])
     axes.fill_between(span, span - TOLERANCE, span + TOLERANCE, color=GREY, alpha=0.15, lw=0)
@@ -118,9 +118,8 @@ for axes, family in zip(grid, FAMILIES, strict=True):
             color=COLOURS[data],
             label=title(data),
         )
-    axes.set(title=title(family), xlim=span, ylim=span)
-figure.supxlabel("Predicted accuracy", fontsize="medium")
-figure.supylabel("LiRA's success rate", fontsize="medium")
+    axes.set(title=title(family).replace(" (", "\n("), xlim=span, ylim=span)
+    axes.set(xlabel="Predicted", ylabel="Measured")
 shared_legend(figure)
 show_figure(
     figure,
@@ -147,6 +146,17 @@ Of the development cases, {tally(cases[~cases["held_out"]])}.
 Of the held-out cases, {tally(cases[cases["held_out"]])}.
 The worst understatement is {-cases["lowest"].min():.2f}, for {title(family)} on {title(data)}.
 """)
+
+# %% tags=["elsewhere"]
+seen, unseen = (cases[cases["held_out"] == side]["worst"].abs() for side in (False, True))
+say(
+    f"For forests, boosting and other common models, every band is within {TOLERANCE} in {(seen <= TOLERANCE).sum()} of {len(seen)} "
+    f"development cases and {(unseen <= TOLERANCE).sum()} of {len(unseen)} held-out ones. At worst a band is "
+    f"{-cases['lowest'].min():.2f} too low, or {cases['worst'].max():.2f} too high.",
+    "refits-headline",
+)
+
+# %%
 show_table(
     pd.DataFrame(
         [
@@ -174,7 +184,7 @@ show_table(
     "cases",
     "The worst band's prediction less its measurement, and the share of LiRA's top 5% within our top 20%. "
     f"A second LiRA, on {facts['shadows']} other shadows, shows what recall can be had. "
-    "With no refits, the last layer answered.",
+    "Nearly all large errors are on the cautious side. With no refits, the last layer answered.",
 )
 
 # %% [markdown]
@@ -192,10 +202,9 @@ for axes, family in zip(grid, families, strict=True):
         axes.plot(plain.loc[case], "o-", ms=2.5, lw=1, color=COLOURS[case[1]], label=title(case[1]))
         axes.axhline(ours[case], ls="--", lw=1, color=COLOURS[case[1]])
     axes.set(title=title(family), xscale="log", ylim=(0.15, 1.03))
+    axes.set(xlabel="Shadows of plain LiRA", ylabel="Recall")
     axes.set_xticks(plain.columns[::2], map(str, plain.columns[::2]))
     axes.minorticks_off()
-figure.supxlabel("Shadows of plain LiRA", fontsize="medium")
-figure.supylabel("Recall", fontsize="medium")
 shared_legend(figure)
 show_figure(
     figure,
@@ -220,7 +229,7 @@ say(
 # ## Cost
 #
 # SACRO-ML audits such models too, with shadow models. We time its LiRA for each record, with 64 shadows
-# and no report, in the same run. Our aims are at most 8¼ fits, and a fifth of its time.
+# and no report, in the same run.
 
 # %%
 cost, growth, wide = (run.tables[name] for name in ("cost", "growth", "wide"))
@@ -236,7 +245,11 @@ table = pd.DataFrame(
 if "sacroml" in cost:
     peer = f"Share of SACRO-ML {cost['sacroml_version'][0]}"
     table[peer] = (cost["audit"] / cost["sacroml"]).map("{:.0%}".format)
-show_table(table, "cost", f"The time of a whole audit, on one core of {facts['hardware']}.")
+show_table(
+    table,
+    "cost",
+    f"The time of a whole audit, on one core of {facts['hardware']}. Where a fit is very quick, our own work shows.",
+)
 small, large, wide = growth.iloc[0], growth.iloc[-1], wide.iloc[0]
 say(f"""
 Our own share grows with the records and no faster. With naive Bayes, whose fits cost little, an audit of
@@ -253,6 +266,8 @@ the dual form took {duration(wide.seconds)}, and the whole process {wide.gigabyt
 # of your records each, so it audits four of those too, and compares like with like.
 
 # %% tags=["show"]
+import pandas as pd
+
 checked = mia.verify(forest, X, y)
 print(pd.DataFrame(checked.info["verification"]["bands"]).round(3).to_string(index=False))
 
@@ -264,6 +279,7 @@ print(pd.DataFrame(checked.info["verification"]["bands"]).round(3).to_string(ind
 # The signal is a note's mean loss.
 
 # %% tags=["show"]
+import numpy as np
 import torch
 from torch import nn
 

@@ -9,7 +9,7 @@
 # squares, once with the record and once without. Write $G = X^\top X$ for the others' Gram matrix.
 #
 # Each result in this part of the book is proved, derived again by SymPy, and tested against brute
-# force. If a check fails, the book does not build.
+# force. If [a check](../book/checks.md) fails, the book does not build.
 
 # %% tags=["parameters"]
 n: int = 40  # records, the attacked one included
@@ -23,7 +23,6 @@ seed: int = 0  # of the simulation
 
 # %%
 import numpy as np
-import sympy as sp
 from scipy import stats
 
 from mia.theory import loss_cdf
@@ -37,16 +36,18 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # %% [markdown]
 # ## Leverage and residuals
 #
+# (lemma-3-1)=
 # :::{prf:lemma} 3.1
-# :label: residuals-1
+# :label: box-lemma-3-1
 # :nonumber:
 #
 # There are independent $V \sim \chi^2_k$ and $Z \sim \mathcal N(0, 1)$ such that
 #
 # $$
-# h = \frac{\bar h}{V + \bar h}, \qquad
-# e_- = \varepsilon + \sigma\sqrt{\bar h / V}\, Z, \qquad
-# e = (1 - h)\, e_- .
+# \begin{gathered}
+# h = \frac{\bar h}{V + \bar h}, \qquad e = (1 - h)\, e_- , \\
+# e_- = \varepsilon + \sigma\sqrt{\bar h / V}\, Z .
+# \end{gathered}
 # $$
 # :::
 #
@@ -70,6 +71,8 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 # form of the inverse, and solves for its coefficient.
 
 # %% tags=["show"]
+import sympy as sp
+
 G, G_inv, X, Xt, x, xt, XtY, theta = sp.symbols("G G_inv X Xt x xt XtY theta", commutative=False)
 c, y, e_out = sp.symbols("c y e_-")
 q, h_bar, V = sp.symbols(r"q \bar{h} V", positive=True)
@@ -92,7 +95,7 @@ mean = reduced(y - xt * G_inv * Xt * X * theta)
 variance = reduced((xt * G_inv * Xt) * (X * G_inv * x)).subs(q, h_bar / V)
 
 # %%
-show_formula(r"\left(h,\ e,\ \operatorname{Var}(e_- \mid X)/\sigma^2\right)", (h, e_in, variance))
+show_formula(r"\left(h,\ e\right)", (h, e_in))
 checks.derived("Lemma 3.1", "leverage, by Sherman–Morrison", h, h_bar / (V + h_bar))
 checks.derived("Lemma 3.1", "member's residual", e_in, (1 - h_bar / (V + h_bar)) * e_out)
 checks.derived("Lemma 3.1", "non-member's mean", mean, y - xt * theta)
@@ -133,15 +136,18 @@ show_figure(
 # %% [markdown]
 # ## The two losses
 #
+# (proposition-3-2)=
 # :::{prf:proposition} 3.2
-# :label: residuals-2
+# :label: box-proposition-3-2
 # :nonumber:
 #
 # With the same $V$ and $Z$,
 #
 # $$
-# \ell_- = \left(\varepsilon + \sigma\sqrt{\bar h / V}\, Z\right)^2, \qquad
-# \ell = \left(\frac{V}{V + \bar h}\right)^2 \ell_- .
+# \begin{aligned}
+# \ell_- &= \left(\varepsilon + \sigma\sqrt{\bar h / V}\, Z\right)^2, \\
+# \ell &= \left(\frac{V}{V + \bar h}\right)^2 \ell_- .
+# \end{aligned}
 # $$
 # :::
 #
@@ -190,8 +196,38 @@ show_figure(
     "Two rising curves with simulated points on them. The member's lies to the left.",
 )
 
-# %% [markdown]
-# ## Checks
-
-# %%
+# %% tags=["elsewhere"]
 show_checks(checks)
+
+# %% [markdown]
+# ## Exercises
+#
+# **1.** Before you run `mia run residuals -p leverage 90`, predict what share of its loss the record keeps as a member.
+
+# %% [markdown] tags=["solution"]
+# By proposition 3.2 the share is $(V/(V + \bar h))^2$, and $V$ is near $k = 30$. That gives about one sixteenth.
+
+# %% tags=["solution"]
+from scipy.stats import chi2
+
+V = chi2(30).median()
+for leverage in (12, 90):
+    print(f"leverage {leverage}: the median share is {(V / (V + leverage)) ** 2:.3f}")
+
+# %% [markdown]
+# **2.** Run `mia run residuals -p error 0`. The record now lies on the true line. Can it still be told apart?
+
+# %% [markdown] tags=["solution"]
+# Yes. Without it, the fit misses it by the noise of the others, and membership shrinks that miss too. The best threshold on the
+# loss is right one half of the time, plus half the widest gap between the two curves.
+
+# %% tags=["solution"]
+import numpy as np
+
+from mia.theory import loss_cdf
+
+losses = np.linspace(0, 10, 200)
+for error in (2, 0):
+    record = {"leverage": 12, "error": error, "noise": 1.5, "dof": 30, "finite_sample": True}
+    room = loss_cdf(losses, **record, member=True) - loss_cdf(losses, **record)
+    print(f"error {error}: right {0.5 + room.max() / 2:.0%} of the time")

@@ -5,7 +5,7 @@
 # From it we can estimate how much a record's loss would rise if the model were trained without it.
 # That estimate is the paper's score.
 #
-# Throughout, $H$ is the Hessian of the *summed* training loss with its penalty, and $H_{-i}$ leaves
+# Throughout, $H$ is the Hessian of the *summed* training loss with its penalty $\lambda\|\theta\|^2/2$, and $H_{-i}$ leaves
 # record $i$ out. Where SymPy works with explicit matrices, it does so at two features, and at two
 # outputs or three classes. The steps with symbols that do not commute hold in any dimension.
 
@@ -21,7 +21,6 @@ seed: int = 0  # of the data
 
 # %%
 import numpy as np
-import sympy as sp
 import torch
 from scipy.linalg import toeplitz
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -42,8 +41,9 @@ features = generator.normal(size=(n, p)) @ root
 # %% [markdown]
 # ## Two estimates
 #
+# (equations-7-8)=
 # :::{prf:proposition} equations 7 and 8
-# :label: scores-1
+# :label: box-equations-7-8
 # :nonumber:
 #
 # At a minimum, lowering record $i$'s weight raises its loss at the rate
@@ -52,10 +52,10 @@ features = generator.normal(size=(n, p)) @ root
 # \text{influence} = \nabla\ell_i^\top H^{-1}\nabla\ell_i .
 # $$
 #
-# One Newton step on the other records' loss raises it, to first order, by
+# One Newton step on the other records' loss, with the penalty, raises it, to first order, by
 #
 # $$
-# \text{Newton} = -\nabla\ell_i^\top H_{-i}^{-1}\sum_{j\ne i}\nabla\ell_j ,
+# \text{Newton} = -\nabla\ell_i^\top H_{-i}^{-1}\Big(\sum_{j\ne i}\nabla\ell_j + \lambda\theta\Big),
 # $$
 #
 # which at a minimum is $\nabla\ell_i^\top H_{-i}^{-1}\nabla\ell_i$.
@@ -64,11 +64,16 @@ features = generator.normal(size=(n, p)) @ root
 # **Proof.** With a weight of $1 - t$ on the record, the minimum solves
 # $\nabla L(\theta) = t\,\nabla\ell_i(\theta)$. Differentiate at $t = 0$ to get
 # $H\,\theta' = \nabla\ell_i$, and apply the chain rule to $\ell_i$. For the second, the step that minimises
-# the others' quadratic model is $-H_{-i}^{-1}$ times their gradient. At a minimum all gradients sum
-# to zero, so theirs is $-\nabla\ell_i$. ∎
+# the others' quadratic model is $-H_{-i}^{-1}$ times their gradient. At a minimum all gradients and the
+# penalty's sum to zero, so the bracket is $-\nabla\ell_i$. ∎
+#
+# The paper's equation 8 is the case $\lambda = 0$. With a penalty, the term $\lambda\theta$ must stay, or the bracket is not $-\nabla\ell_i$.
 
 
 # %% tags=["show"]
+import sympy as sp
+
+
 def symmetric(name):
     a, b, d = sp.symbols(f"{name}_1:4", real=True)
     return sp.Matrix([[a, b], [b, d]])
@@ -91,7 +96,9 @@ stationary = gradient(total - t * own, theta)
 velocity = -stationary.jacobian(theta).subs(at_fit).solve(stationary.diff(t).subs(at_fit))
 influence = gradient(own, theta).subs(at_fit).dot(velocity)
 
-others = rest.dot(theta) + theta.dot((H - C) * theta) / 2
+fit_so_far, lam = vector("w"), sp.Symbol("lambda")  # theta is the step from it
+penalty = lam * (fit_so_far + theta).dot(fit_so_far + theta) / 2
+others = rest.dot(theta) + theta.dot((H - C - lam * sp.eye(2)) * theta) / 2 + penalty
 newton = own_gradient.dot(theta.subs(sp.solve(gradient(others, theta), [*theta])))
 
 # %%
@@ -102,7 +109,10 @@ checks.derived(
     own_gradient.dot(H.inv() * own_gradient),
 )
 checks.derived(
-    "Equation 8", "minimum of the quadratic model", newton, -own_gradient.dot((H - C).inv() * rest)
+    "Equation 8",
+    "minimum of the quadratic model",
+    newton,
+    -own_gradient.dot((H - C).inv() * (rest + lam * fit_so_far)),
 )
 
 # %% [markdown]
@@ -113,15 +123,18 @@ checks.derived(
 # With $\tilde X_i = x_i \otimes I$, the chain rule gives $\nabla\ell_i = \tilde X_i g_i$ and
 # $H = \sum_j \tilde X_j W_j\tilde X_j^\top + \lambda I$.
 #
+# (appendix-b-6)=
 # :::{prf:proposition} B.6
-# :label: scores-2
+# :label: box-appendix-b-6
 # :nonumber:
 #
 # With the block $H_{ii} = \tilde X_i^\top H^{-1}\tilde X_i$, which has one row and column per output,
 #
 # $$
-# \text{influence} = g_i^\top H_{ii}\, g_i, \qquad
-# \text{Newton} = g_i^\top H_{ii}\,(I - W_iH_{ii})^{-1} g_i .
+# \begin{aligned}
+# \text{influence} &= g_i^\top H_{ii}\, g_i, \\
+# \text{Newton} &= g_i^\top H_{ii}\,(I - W_iH_{ii})^{-1} g_i .
+# \end{aligned}
 # $$
 # :::
 #
@@ -157,8 +170,9 @@ checks.derived("B.6", "push-through", pushed, B)
 # %% [markdown]
 # ## Three losses
 #
+# (equations-9-10)=
 # :::{prf:corollary} equations 9 and 10, and B.6
-# :label: scores-3
+# :label: box-equations-9-10
 # :nonumber:
 #
 # For the squared loss $\|e\|^2$, with $h = x^\top(X^\top X)^{-1}x$ over all records,
@@ -209,10 +223,7 @@ two_classes = scores_of(two_logits, fitted, C).subs({fitted[0]: 0, fitted[1]: z}
 
 # %%
 steps = sp.Matrix([regression[1] / regression[0], exact_gap / regression[1]]).applyfunc(sp.factor)
-show_formula(
-    r"\left(\frac{\text{Newton}}{\text{influence}},\ \frac{\text{gap}}{\text{Newton}}\right)",
-    tuple(steps),
-)
+show_formula(r"\text{gap} / \text{Newton}", steps[1])
 both, sigmoid = sp.Matrix([1, 1 / (1 - h)]), sp.exp(z) / (1 + sp.exp(z))
 w = sigmoid * (1 - sigmoid)
 checks.derived("Equation 9", "influence and Newton", regression, 2 * squared * h * both)
@@ -244,8 +255,9 @@ checks.derived(
 # %% [markdown]
 # ## Leverage is self-influence
 #
+# (appendix-b-5)=
 # :::{prf:proposition} B.5
-# :label: scores-4
+# :label: box-appendix-b-5
 # :nonumber:
 #
 # A record's leverage is the rate at which its own prediction follows its own target:
@@ -435,8 +447,43 @@ checks.close(
     ours,
 )
 
-# %% [markdown]
-# ## Checks
-
-# %%
+# %% tags=["elsewhere"]
 show_checks(checks)
+
+# %% [markdown]
+# ## Exercises
+#
+# **1.** Run `mia run scores -p leverage 30`. Does the choice between influence and Newton still matter?
+
+# %% [markdown] tags=["solution"]
+# Little. The record now stops at a low $h$, and they differ by the factor $1/(1 - h)$. Here it is moved along one feature.
+
+# %% tags=["solution"]
+import numpy as np
+
+import mia
+
+generator = np.random.default_rng(0)
+X, y = generator.normal(size=(200, 5)), generator.normal(size=200)
+for leverage in (30, 3000):
+    X[0] = [leverage**0.5, 0, 0, 0, 0]
+    row = mia.score(X, LinearRegression().fit(X, y).predict(X), y, ridge=0).iloc[0]
+    print(f"h = {row.leverage:.2f}: Newton is {row.newton / row.influence:.1f} times influence")
+
+# %% [markdown]
+# **2.** Run `mia run scores -p ridge 100`. What does a strong penalty do to the leverages?
+
+# %% [markdown] tags=["solution"]
+# It adds curvature in every direction, so no record has one to itself. Their sum, the effective number of parameters, falls, and so do the scores.
+
+# %% tags=["solution"]
+from sklearn.datasets import load_breast_cancer
+from sklearn.preprocessing import scale
+
+import mia
+
+X, y = load_breast_cancer(return_X_y=True)
+for ridge in (1, 100):
+    logits = LogisticRegression(C=1 / ridge).fit(scale(X), y).decision_function(scale(X))
+    table = mia.score(scale(X), logits, y, ridge=ridge)
+    print(f"ridge {ridge}: sum {table.leverage.sum():.1f}, top Newton {table.newton.max():.2f}")

@@ -4,10 +4,9 @@
 # The paper tests its scores on tables, images and text, with models from a ridge regression to a
 # fine-tuned transformer. The next chapters are drawn from recorded runs of those settings.
 #
-# Each setting has two scales. **paper** is the full size. **cpu** is what two cores can do, and
-# where that is the full size too, the run is labelled *paper*. A run labelled **custom** departs from
-# both, as one of your own may. Treat results below the paper's scale as evidence about smaller
-# models, and not as the paper's numbers.
+# A run's **scale** is its size. Most are at the paper's, which is `--scale paper`. The image settings are **reduced**
+# to what two cores can do, which is `--scale cpu`, and are labelled so wherever they appear. Take those as evidence about
+# smaller models. A run labelled **custom** departs from both, as one of your own may. **Rebuilt data** is not the publisher's file.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -20,6 +19,7 @@ from mia.benchmark.settings import load_setting, paper_settings
 from mia.training.recipe import Recipe
 from mia_book.display import say, show_table
 from mia_book.results import by_setting
+from mia_book.summaries import is_reduced
 
 runs = paper_runs(results)
 
@@ -39,8 +39,14 @@ def size(run):
 show_table(
     by_setting(runs, size),
     "scales",
-    "What was run, and how well the median target fits its members and the other half of the pool.",
+    "What was run, and how well the median target fits its members and the other half of the pool. A gap between the last two columns is what an attack feeds on.",
 )
+weak = runs["cifar100-resnet20"]
+if is_reduced(weak):
+    say(
+        f"**The CIFAR-100 model is weak.** With {weak.manifest['pool'] // 200} images of each class it gets {weak.manifest['fit']['held_out']:.0%} of "
+        f"held-out images right, and only {weak.manifest['fit']['train']:.0%} of its own. It says little about a well-trained ResNet."
+    )
 if missing := [name for name in paper_settings() if name not in runs]:
     say(f"There is no run yet of {', '.join(missing)}.")
 
@@ -97,32 +103,30 @@ def training(run):
 show_table(
     by_setting(runs, architecture),
     "table-2",
-    "**The paper's table 2.** Architectures, as they were run.",
+    "**Our version of the paper's table 2.** Architectures, as they were run. The last column, features → outputs, is all that the scores see.",
 )
 show_table(
     by_setting(runs, training),
     "table-3",
-    "**The paper's table 3.** Recipes, as they were run. A star marks our own choice.",
+    "**Our version of the paper's table 3.** Recipes, as they were run. A star marks our own choice, and so a place where our results may part from the paper's.",
 )
 
 # %% [markdown]
-# ## Departures and hardware
+# ## What was reduced
 
 # %%
 rows = {
-    run.title: {
-        "Departures from the paper": "; ".join(
-            d.rstrip(".") for d in run.manifest["departures"]
-        ).replace("_", " ")
-        or "None"
-    }
+    run.title: "; ".join(changes).replace("_", " ")
     for run in runs.values()
+    if (changes := [d.rstrip(".") for d in run.manifest["departures"] if "Our own" not in d])
 }
 show_table(
-    pd.DataFrame(rows).T.rename_axis("Setting"),
+    pd.Series(rows, name="In our run").rename_axis("Setting").to_frame(),
     "departures",
-    "How each recorded run departs from the paper's, as its manifest states.",
+    "How runs depart from the paper's scale. Fewer shadows make the truth noisier, and a smaller pool makes each record count for more.",
 )
+
+# %% tags=["elsewhere"]
 hardware = sorted(
     {f"{run.manifest['hardware']} ({run.manifest['device']})" for run in runs.values()}
 )

@@ -65,7 +65,7 @@ samples = scoring[["loop_sample", "laplace_sample"]].to_numpy()
 show_table(
     table,
     "scoring",
-    f"On {machine}, with a product rate of {scoring['gflops'].median():.0f} GFLOP/s. The samples hold {samples.min()} to {samples.max()} records.",
+    f"On {machine}, with a product rate of {scoring['gflops'].median():.0f} GFLOP/s. The samples hold {samples.min()} to {samples.max()} records. Little is left to gain where ours is near the floor.",
 )
 figure, (axes,) = panels(height=2.3)
 marks = {
@@ -102,7 +102,9 @@ table = pd.DataFrame({
     "Ratio": (scoring["accuracy"] / scoring["newton_auto"]).map("{:.1f}".format),
 })  # fmt: skip
 show_table(
-    table, "accuracy-cost", f"Both with the ridge inferred from the head's weights, on {machine}."
+    table,
+    "accuracy-cost",
+    f"Both with the ridge inferred from the head's weights, on {machine}. The last column is the price of a number with a meaning.",
 )
 
 # %% [markdown]
@@ -124,7 +126,7 @@ table = pd.DataFrame({
 show_table(
     table,
     "scaling",
-    f"Working memory is the peak beyond the inputs, the result and the imported libraries. On {machine}.",
+    f"Working memory is the peak beyond the inputs, the result and the imported libraries. The first two rows show that it does not follow the records. On {machine}.",
 )
 
 # %%
@@ -135,7 +137,7 @@ show_table(
         runs, lambda each: each.tables["kronecker"].iloc[0].rename(NAMES).map("{:.2f}".format)
     ),
     "kronecker",
-    "What the approximation costs on real models: the share of the exact score's top 1% that is in the approximate score's top 5%, for the first target.",
+    "What the approximation costs on real models: the share of the exact score's top 1% that is in the approximate score's top 5%, for the first target. Attack accuracy suffers most.",
 )
 
 # %% [markdown]
@@ -159,7 +161,7 @@ table = pd.DataFrame({
 show_table(
     table,
     "training",
-    f"Time for each model, on {machine}, {'with' if facts['bfloat16'] else 'without'} bfloat16.",
+    f"Time for each model, on {machine}, {'with' if facts['bfloat16'] else 'without'} bfloat16. The gain comes from training many together.",
 )
 say(
     f"LiRA and the success rates take {duration(attack['seconds'])} for {attack['models']:,.0f} models × {attack['records']:,.0f} records."

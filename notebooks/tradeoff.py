@@ -19,16 +19,16 @@ seed: int = 0  # of the simulation
 
 # %%
 import numpy as np
-import sympy as sp
+import pandas as pd
 from matplotlib.colors import LogNorm
 from scipy import optimize, stats
 
 from mia.theory import expected_gap, loss_cdf, true_positive_rate
 from mia.theory.tradeoff import best_interval
 from mia_book.checks import Checks
-from mia_book.display import say, show_checks, show_figure, show_formula
+from mia_book.display import say, show_checks, show_figure, show_formula, show_table
 from mia_book.simulation import Regression
-from mia_book.style import BLACK, BLUE, GREY, MEMBER, NON_MEMBER, RED, panels, shades
+from mia_book.style import BLACK, BLUE, GREY, MEMBER, NON_MEMBER, RED, colour_bar, panels, shades
 
 model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 record, k = model.quantities, n - p
@@ -41,8 +41,9 @@ if not 0 < fpr < 1:
 # The simplest attack says "member" when the loss is small. $V$ has mean $k$ and a relative spread of
 # $\sqrt{2/k}$, so for large $k$ we may put $V = k$.
 #
+# (corollary-3-3)=
 # :::{prf:corollary} 3.3
-# :label: tradeoff-1
+# :label: box-corollary-3-3
 # :nonumber:
 #
 # Put $V = k$ and $c = k/(k + \bar h)$, and let $F$ be the distribution function of $\ell_-$, a scaled
@@ -62,6 +63,8 @@ if not 0 < fpr < 1:
 # $\mu = |\varepsilon|/s$. SymPy finds each side's chance of a loss below $\tau$.
 
 # %% tags=["show"]
+import sympy as sp
+
 t, c, mu, tau = sp.symbols("t c mu tau", positive=True)
 Z = sp.Symbol("Z", real=True)
 
@@ -81,7 +84,6 @@ def accused(scale):
 F, caught = accused(1), accused(c)
 
 # %%
-show_formula(r"F(\tau)", F)
 checks.derived("Corollary 3.3", "power of the threshold test", caught, F.subs(tau, tau / c**2))
 
 # %%
@@ -93,7 +95,7 @@ leverages, squares = np.meshgrid(
 gaps = expected_gap(leverage=leverages, error=squares**0.5, noise=noise, dof=k)
 surface.contourf(leverages, squares, gaps, 24, cmap="YlGnBu", alpha=0.7)
 surface.clabel(
-    surface.contour(leverages, squares, gaps, 6, colors=BLACK, linewidths=0.6), fontsize=7
+    surface.contour(leverages, squares, gaps, 6, colors=BLACK, linewidths=0.6), fontsize=8
 )
 surface.set(
     xlabel=r"Leverage $\bar h$", ylabel=r"Squared error $\varepsilon^2$", title="Expected gap"
@@ -124,11 +126,11 @@ for axes, title in (
         ylabel="True-positive rate",
         title=title,
     )
-    axes.legend(fontsize=7, loc="lower right", handlelength=1)
+    axes.legend(fontsize=8, loc="lower right", handlelength=1)
 show_figure(
     figure,
     "figure-1",
-    f"**The paper's figure 1**, at k = {k} and σ = {noise:g}. The gap is large only where leverage and "
+    f"**Our version of the paper's figure 1,** at k = {k} and σ = {noise:g}. The gap is large only where leverage and "
     "error both are. The threshold test's curves rise above chance (dashed) with either, but those "
     "for different leverages cross at small false-positive rates.",
     "A contour map whose lines bend like hyperbolas, and two sets of trade-off curves on log-log axes.",
@@ -142,8 +144,9 @@ show_figure(
 # The paper calls this test optimal, on the ground that the likelihood ratio falls as the loss
 # grows. That is so for a well-fitted record, but not for every record.
 #
+# (optimal-test)=
 # :::{prf:proposition} ours
-# :label: tradeoff-2
+# :label: box-optimal-test
 # :nonumber:
 #
 # With $V = k$, the likelihood ratio of member to non-member falls with the loss if and only if
@@ -156,10 +159,13 @@ show_figure(
 # $e^{-t^2/2}\cosh\mu t$, and a member's is that of $ct$. Differentiating the logarithm of their ratio gives
 #
 # $$
-# t\,\frac{d}{dt}\log\Lambda(t) = \psi(t/c) - \psi(t), \qquad \psi(t) = \mu t\tanh\mu t - t^2 .
+# \begin{gathered}
+# t\,\frac{d}{dt}\log\Lambda(t) = \psi(t/c) - \psi(t), \\
+# \psi(t) = \mu t\tanh\mu t - t^2 .
+# \end{gathered}
 # $$
 #
-# Now $\psi'(t)/t = \mu^2(\tanh(\mu t)/\mu t + \operatorname{sech}^2\mu t) - 2$ falls from $2\mu^2 - 2$ to $-2$.
+# Now $\psi'(t)/t$ is $\mu^2$ times $\tanh(\mu t)/\mu t + \operatorname{sech}^2\mu t$, less 2. It falls from $2\mu^2 - 2$ to $-2$.
 # If $\mu \le 1$, then $\psi$ only falls, and since $t/c > t$ so does $\Lambda$. If $\mu > 1$, then $\psi$
 # rises and falls once, so $\psi(t/c) - \psi(t)$ changes sign once, from plus to minus. By Neyman and
 # Pearson's lemma the best test accepts where $\Lambda$ is highest. ∎
@@ -173,7 +179,7 @@ slope = t * sp.diff(log_ratio, t)
 bend_at_zero = sp.factor(sp.simplify(sp.diff(log_ratio, t, 2).subs(t, 0)))
 
 # %%
-show_formula(r"(\log\Lambda)''(0)", bend_at_zero)
+show_formula(r"(\log\Lambda)''(0)", sp.collect(sp.expand(bend_at_zero), mu))
 psi = (mu * t * sp.tanh(mu * t) - t**2).rewrite(sp.exp)
 checks.derived(
     "Optimal test",
@@ -260,7 +266,7 @@ right.plot(
 )
 right.plot(rates, rates, "--", color=GREY, lw=1)
 right.set(xscale="log", yscale="log", xlabel="False-positive rate", ylabel="True-positive rate")
-right.legend(fontsize=7.5)
+right.legend(fontsize=8)
 show_figure(
     figure,
     "optimal",
@@ -279,8 +285,30 @@ say(
 
 # %% [markdown]
 # ## Where it matters
-#
-# The same effect explains the crossing curves in figure 1. The member's residual is pulled toward
+
+# %%
+errors, rows = noise * np.linspace(0, 10, 201), {}
+for share in (0.01, 0.1, 0.3, 1):
+    cases = {**record, "leverage": share * k, "error": errors}
+    rows[f"{share / (1 + share):.2f}"] = row = {}
+    for alpha in (0.01, 0.001):
+        low, high = (true_positive_rate(alpha, **cases, test=t) for t in ("threshold", "optimal"))
+        worst = np.argmax(high / low)
+        row[f"At α = {alpha:g}"] = f"{low[worst]:.2%} against {high[worst]:.2%}"
+say(
+    f"The record above has {leverage / p:.0f} times the leverage of an ordinary one, and $h$ is about {delta / (1 + delta):.2f}. "
+    + "**That is an extreme example,** which we chose to show the effect. " * (delta > 0.3)
+    + "Here is how it depends on the leverage."
+)
+show_table(
+    pd.DataFrame(rows).T.rename_axis("Leverage h"),
+    "gain",
+    "The threshold test's true-positive rate against the interval's, at the error where they differ by the largest factor. The difference "
+    "matters only at high leverage and a small false-positive rate, as with a wide last layer on few records.",
+)
+
+# %% [markdown]
+# The same effect explains why the trade-off curves for different leverages cross. The member's residual is pulled toward
 # zero as leverage grows, but the non-member's gets noisier too, and begins to land near zero by
 # chance. At a small $\alpha$ the threshold test's power can then *fall* with leverage.
 
@@ -297,7 +325,7 @@ mesh = left.pcolormesh(
     cmap="viridis",
     rasterized=True,
 )
-figure.colorbar(mesh, ax=left, label="Interval's power over threshold's")
+colour_bar(left, mesh, "Interval's power over threshold's")
 left.axvline(1, color=BLACK, lw=0.8)
 left.set(
     yscale="log",
@@ -329,13 +357,39 @@ show_figure(
 )
 
 # %% [markdown]
-# What survives is nearly everything. The corollary's formula is right for the test it describes.
-# That test is optimal for every record with $|\varepsilon| \le s$, and for the others at all but small
-# false-positive rates. Where it is not, the true risk is higher than the paper's curve, so the
-# correction strengthens the paper's warning. The expected gap, and the scores that come from it,
-# are untouched.
-#
-# ## Checks
+# So nearly everything survives. The corollary's formula is right for the test it describes, and for ordinary records
+# no test on the loss does much better. Where one does, the risk is higher than the paper's curve, which strengthens
+# its warning. The expected gap, and the scores that come from it, are untouched.
 
-# %%
+# %% tags=["elsewhere"]
 show_checks(checks)
+
+# %% [markdown]
+# ## Exercises
+#
+# **1.** Run `mia run tradeoff -p leverage 5`, an ordinary leverage for five features. What does the interval test gain now?
+
+# %% [markdown] tags=["solution"]
+# Nothing. Even as a member, the record keeps so much of its error that its loss is never near zero. So it does no harm to accept all small losses.
+
+# %% tags=["solution"]
+from mia.theory import true_positive_rate
+
+for leverage in (100, 5):
+    record = {"leverage": leverage, "error": 3, "noise": 1, "dof": 100}
+    low, high = (true_positive_rate(0.01, **record, test=t) for t in ("threshold", "optimal"))
+    print(f"leverage {leverage}: threshold {low:.2%}, interval {high:.2%}")
+
+# %% [markdown]
+# **2.** Run `mia run tradeoff -p fpr 0.2`. Why do the two tests now catch the same members?
+
+# %% [markdown] tags=["solution"]
+# The accepted interval widens as more false positives are allowed. Once it reaches zero, it is a threshold.
+
+# %% tags=["solution"]
+from mia.theory import true_positive_rate
+
+record = {"leverage": 100, "error": 3, "noise": 1, "dof": 100}
+for fpr in (0.001, 0.01, 0.1, 0.2):
+    low, high = (true_positive_rate(fpr, **record, test=t) for t in ("threshold", "optimal"))
+    print(f"fpr {fpr}: the interval catches {high / low:.2f} times as many")

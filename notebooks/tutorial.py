@@ -5,19 +5,10 @@
 # result, verify that, mend the model, and put a gate in front of the next release. The code runs as shown, and saves
 # its files in the current folder.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 width: int = 64  # hidden units
 epochs: int = 60  # passes over the training set
 seed: int = 0  # of the split and the training
-
-# %%
-import os
-import tempfile
-
-from mia_book.display import say
-
-os.chdir(tempfile.mkdtemp())
-say(f"Start with these values.\n\n```python\nwidth, epochs, seed = {width}, {epochs}, {seed}\n```")
 
 # %% [markdown]
 # The model is a small network in plain PyTorch. We write its training as a function of some rows and a seed, so
@@ -68,6 +59,7 @@ print(result)
 # ## Read
 #
 # `attack_accuracy` is how often an attacker would guess a record's membership right, from 0.5 (a coin toss) to 1.
+# Only the top of the order means much: records near 0.5 are all but tied, and an attack would rank them otherwise.
 # A line that begins with `!` is a caveat: read those first. `result.table` has a row for each record.
 #
 # ## Verify
@@ -115,6 +107,11 @@ verdict = mended.check(above=0.75, allow=0, accept_too_low=True)
 print(verdict.passed)
 mended.save("report.html", verdict=verdict)
 mended.save("audit.json")
+
+# %% tags=["screen-only"]
+from mia_book.display import offer
+
+offer("report.html", "The report that this page wrote")
 
 # %% [markdown]
 # The report is one page for a committee, and names records by id only. The saved audit is what

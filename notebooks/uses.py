@@ -28,7 +28,7 @@ from mia.benchmark.targets import open_target
 from mia.training.ensemble import Ensemble
 from mia.training.store import default_store
 from mia_book.display import escaped, say, show_figure, show_table
-from mia_book.style import BLACK, BLUE, GREEN, GREY, panels
+from mia_book.style import BLACK, BLUE, GREEN, GREY, panels, shared_legend
 
 chosen, pool = load_pool(setting, "cpu", shadows=shadows, targets=targets)
 if not (1 <= canaries <= len(pool) // 2 and 1 <= removed * len(pool) <= len(pool) / 2):
@@ -86,7 +86,7 @@ for name in ("By score", "At random"):
 show_table(
     pd.DataFrame(rows).T.rename_axis("Canaries"),
     "canaries",
-    f"LiRA on {canaries} canaries, ± one standard deviation over the model that chose them. {label}.",
+    f"LiRA on {canaries} canaries, ± one standard deviation over the model that chose them. The gap between the rows is what the choice is worth. {label}.",
 )
 figure, (axes,) = panels(height=2.7)
 for (name, curve), colour in zip(curves.items(), (GREEN, BLUE), strict=True):
@@ -118,39 +118,32 @@ others = np.sort(generator.permutation(everyone)[count:])
 control = pd.Series(study(others)[0].success(attack), others)
 
 depth = risk[kept].rank(ascending=False, method="first") / count
-layers = pd.cut(
-    depth, [0, 1, 2, 4, 8, np.inf], labels=["Next", "2nd", "3rd and 4th", "5th to 8th", "Deeper"]
-)
-figure, (left, right) = panels(2)
+layers = pd.cut(depth, [0, 1, 2, 4, 8, np.inf], labels=["1", "2", "3–4", "5–8", "Deeper"])
+figure, (axes,) = panels(height=2.9)
 for shift, (name, rates_after, colour) in zip(
-    (-0.08, 0.08), (("Top removed", after, GREEN), ("Random removed", control, BLUE)), strict=True
+    (-0.19, 0.19),
+    (("Most exposed removed", after, GREEN), ("Random ones removed", control, GREY)),
+    strict=True,
 ):
     change = (rates_after - before).reindex(kept).groupby(layers, observed=False)
-    left.errorbar(
-        np.arange(5) + shift,
-        change.mean(),
-        2 * change.sem(),
-        fmt="o",
-        color=colour,
-        ms=4,
-        label=name,
-    )
-left.axhline(0, color=BLACK, lw=0.6)
-left.set_xticks(range(5), layers.cat.categories, fontsize=7)
-left.set(xlabel="Layer of the onion", ylabel="Change in success rate")
-left.legend()
-rises = pd.DataFrame(
-    {"predicted": repredicted.mean(axis=1) - predicted.mean(axis=1), "measured": after - before}
-).dropna()
-right.scatter(rises["predicted"], rises["measured"], 5, GREY, lw=0, rasterized=True)
-right.set(xlabel="Change that a new audit predicts", ylabel="Change in success rate")
+    heights, errors = 100 * change.mean(), 200 * change.sem()
+    axes.bar(np.arange(5) + shift, heights, 0.36, yerr=errors, color=colour, label=name)
+axes.axhline(0, color=BLACK, lw=0.6)
+axes.set_xticks(range(5), layers.cat.categories)
+axes.set(
+    xlabel="Layer of the remaining records, from the top", ylabel="Rise in success rate (points)"
+)
+shared_legend(figure)
 show_figure(
     figure,
     "onion",
-    "Left: who becomes exposed. A layer is as many records as were removed, in order of predicted risk, "
-    f"and bars are two standard errors. Right: each remaining record, after removing the top. {label}.",
-    "Changes in success rate by layer with error bars, and a scatter plot of measured against predicted change.",
+    "Who becomes exposed. Removing the top raises the attack's success on the layers just under it, and removing random records does not. "
+    f"A layer is as many records as were removed, in order of predicted risk. Lines are two standard errors. {label}.",
+    "Pairs of bars for five layers of records, high for the first layers where the most exposed were removed.",
 )
+rises = pd.DataFrame(
+    {"predicted": repredicted.mean(axis=1) - predicted.mean(axis=1), "measured": after - before}
+).dropna()
 HIGH = 0.8
 say(
     f"Before, {(before >= HIGH).sum()} records had a success rate of {HIGH} or more. Had nothing else changed, "

@@ -1,5 +1,8 @@
 """What the book needs of Sphinx beyond its extensions."""
 
+import re
+from pathlib import PurePosixPath
+
 from docutils import nodes
 from docutils.parsers.rst import Directive
 from sphinx import addnodes
@@ -8,7 +11,7 @@ from mia.cli.parser import command_parser
 
 
 class CommandHelp(Directive):
-    """A command's own --help."""
+    """A command's own --help, with its flags indexed, since the search drops dashes and "by"."""
 
     required_arguments = 1
 
@@ -16,7 +19,24 @@ class CommandHelp(Directive):
         parser = command_parser(self.arguments[0])
         formatter = parser.formatter_class
         parser.formatter_class = lambda prog: formatter(prog, width=80)
-        return [nodes.literal_block(text := parser.format_help(), text, language="text")]
+        text, anchor = parser.format_help(), f"flags-of-{self.arguments[0]}"
+        flags = sorted(set(re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", text, re.MULTILINE)))
+        entries = [("single", flag, anchor, "main", None) for flag in flags]
+        block = nodes.literal_block(text, text, language="text")
+        return [addnodes.index(entries=entries), nodes.target(ids=[anchor]), block]
+
+
+def figures_on_screen(app, tree, name):
+    """A figure opens on a tap, and a phone gets its narrow layout."""
+    if app.builder.format != "html":
+        return
+    root = "../" * name.count("/")
+    for image in [figure[0] for figure in tree.findall(nodes.figure)]:
+        file = f"{PurePosixPath(image['uri']).stem}.png"
+        narrow = f'<source media="(max-width: 600px)" srcset="{root}_static/phone/{file}">'
+        tags = f'<a href="{root}_images/{file}"><picture>{narrow}', "</picture></a>"
+        opening, closing = (nodes.raw("", tag, format="html") for tag in tags)
+        image.parent[:1] = [opening, image, closing]
 
 
 def title_boxes_in_print(app, tree, _name):
@@ -27,7 +47,8 @@ def title_boxes_in_print(app, tree, _name):
         title, *content = box.children
         words = f"{box['realtype'].title()} {title.astext().strip()}"
         heading = nodes.title(text=words)
-        box.replace_self(nodes.admonition("", heading, *(n for part in content for n in part)))
+        plain = nodes.admonition("", heading, *(node for part in content for node in part))
+        box.parent.replace(box, [nodes.target(ids=box["ids"]), plain])
 
 
 def parts_in_print(app, tree, _name):
@@ -49,6 +70,7 @@ def drop_thebe(_app, _name, _template, context, _tree):
 
 def setup(app):
     app.add_directive("command-help", CommandHelp)
+    app.connect("doctree-resolved", figures_on_screen)
     app.connect("doctree-resolved", title_boxes_in_print)
     app.connect("doctree-resolved", parts_in_print)
     app.connect("html-page-context", drop_thebe, priority=900)

@@ -61,7 +61,7 @@
       <text x="${x(rate)}" y="234" text-anchor="middle">${rate}</text>
       <text x="48" y="${y(rate) + 3}" text-anchor="end">${rate}</text>`);
     host.innerHTML = `
-      <p><strong>Figure 1, live.</strong> Move a slider, and watch the curves leave the diagonal of
+      <p><strong>The same, live.</strong> Move a slider, and watch the curves leave the diagonal of
       chance. The next section explains the optimal test.</p>
       ${SLIDERS.map(([name, label, min, max, step, value]) => `
         <label><span>${label}</span>

@@ -46,21 +46,24 @@ def _plan(sources: Path, results: Path | None, given: Mapping[str, str]) -> list
     """The notebook pages, with their checked parameters."""
     toc, config = (yaml.safe_load((sources / f"_{n}.yml").read_bytes()) for n in ("toc", "config"))
     names = [Path(file).name for file in _files_in(toc) if file.startswith("notebooks/")]
+    retired = config.get("mia_retired_pages", {})
     for key in given:
-        if key.partition(".")[0] not in names or "." not in key:
+        if (name := key.partition(".")[0]) in retired:
+            print(f"{key} has no effect: that page is now `{retired[name]}`.", file=sys.stderr)
+        elif name not in names or "." not in key:
             raise ValueError(f"{key!r} is not NOTEBOOK.NAME for a notebook of: {', '.join(names)}.")
     if results and not results.is_dir():
         raise FileNotFoundError(f"There is no folder {results}. Name one that holds your runs.")
     pages = []
     for name in names:
         entry = config.get("mia_pages", {}).get(name, {})
-        source = sources / "notebooks" / f"{entry.get('notebook', name)}.py"
+        source = sources / "notebooks" / f"{name}.py"
         notebook, values = notebooks.read(source), dict(entry.get("parameters", {}))
         if results and "results" in parameters.declared(notebook):
             values["results"] = str(results)
         own = {k.partition(".")[2]: v for k, v in given.items() if k.startswith(f"{name}.")}
         values |= parameters.check(name, notebook, own)
-        pages.append(Page(name, source, values, entry.get("title", "")))
+        pages.append(Page(name, source, values, entry.get("writes_files", False)))
     return pages
 
 
@@ -73,7 +76,7 @@ def _inputs_of(page: Page, sources: Path) -> str:
         paths.append(sources / "book" / "results")
         if folder := page.values.get("results"):
             paths += sorted(manifest.parent for manifest in Path(folder).glob("*/*/manifest.json"))
-        # The galleries depend on which data is at hand.
+        # The sentences are shown where their data is at hand.
         home = Path(os.environ.get("MIA_DATA") or cache_folder() / "data").expanduser()
         data = sorted(path.name for path in home.glob("*"))
     return hashlib.sha256(json.dumps([digest(*paths), page.values, data]).encode()).hexdigest()
@@ -86,7 +89,9 @@ def _execute_if_changed(page: Page, sources: Path, folder: Path) -> None:
         if page.executed.metadata.get("mia_inputs") == inputs:
             return
     print(f"Running {page.name}", file=sys.stderr, flush=True)
-    page.executed = notebooks.execute(page.source, page.values, relay=True)
+    with tempfile.TemporaryDirectory() as scratch_folder:
+        where = scratch_folder if page.writes_files else None
+        page.executed = notebooks.execute(page.source, page.values, relay=True, folder=where)
     page.executed.metadata["mia_inputs"] = inputs
     with replacing(path) as scratch:
         nbformat.write(page.executed, scratch)

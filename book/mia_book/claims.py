@@ -1,203 +1,201 @@
-"""The paper's eight claims, each judged from runs by a rule that is stated with it."""
+"""The paper's eight claims as it words them, and our rule for judging each part."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from mia.benchmark.comparison import OTHER_HALF, SECOND_SET
+from mia.benchmark import comparison
 from mia.benchmark.headline import recalls
 from mia.benchmark.runs import Run
-from mia_book.summaries import correlations, costs, sample_recalls
+from mia.benchmark.settings import paper_settings
+from mia_book.style import ATTACKS, NAMES
+from mia_book.summaries import contrast, correlations, costs, deepest, is_reduced, labelled
+from mia_book.verdicts import Case, Finding, Verdict
 
-HOLDS, FAILS, UNSURE = "holds", "does not hold", "cannot tell at this scale"
-_SIGMAS = 2
+Runs = Mapping[str, Run]
+_SCORES = ("influence", "newton")
+_PROBE = "sst2-bert-probe"
 _CHANCE = 0.05
 _LOW_CORRELATION = 0.5
-_UNSTABLE = 0.5
-_RIVALS = {"rmia": "RMIA", "shokri": "Shokri"}
 _TIMING_ERROR = 0.15  # in log₁₀: two of these are a factor of two
 
 
-class Finding(NamedTuple):
-    """A quantity that the claim needs to lie between `least` and `most`."""
-
-    setting: str
-    what: str
-    value: float
-    error: float
-    least: float = 0.0
-    most: float = np.inf
-    can_fail: bool = True
-
-    @property
-    def verdict(self) -> str:
-        """Whether its interval of two standard errors lies inside, outside or across."""
-        low, high = self.value - _SIGMAS * self.error, self.value + _SIGMAS * self.error
-        if self.least < low and high < self.most:
-            return HOLDS
-        return FAILS if self.can_fail and (high < self.least or low > self.most) else UNSURE
-
-
-class Claim(NamedTuple):
-    """A statement, the rule that it is judged by, and the findings of one run."""
+class Part(NamedTuple):
+    """One statement that can hold or fail on its own."""
 
     statement: str
     rule: str
-    findings: Callable[[str, Run], list[Finding]]
-    settings: tuple[str, ...] = ()  # those it is about, if not all
+    findings: Callable[[str, Runs], list[Finding]]
+    heading: str = ""  # of its columns, where it shares a table
+    is_about: Callable[[str], bool] = lambda _: True
 
 
-def _mean(values: Iterable[float]) -> tuple[float, float]:
-    array = np.array(list(values))
-    error = array.std(ddof=1) / np.sqrt(len(array)) if len(array) > 1 else np.inf
-    return float(array.mean()), float(error)
+def _gains(
+    name: str, runs: Runs, baseline: str, attack: str = "", least: float = 0.0, most: float = np.inf
+) -> list[Finding]:
+    run = runs[name]
+    if (attack := attack or deepest(run)) not in run.tables["asr"]:
+        return []
+    return [Finding(NAMES[s], *contrast(run, attack, s, baseline), least, most) for s in _SCORES]
 
 
-def contrast(run: Run, attack: str, score: str, baseline: str) -> tuple[float, float]:
-    """A score's gain in recall over a baseline, and its standard error."""
-    table = run.tables["contrasts"].set_index(["attack", "score", "baseline"])
-    gain, error = table.loc[(attack, score, baseline)]
-    return float(gain), float(error)
+def _tracks_less(name: str, runs: Runs, attack: str) -> list[Finding]:
+    pairs = zip(*(_gains(name, runs, "chance", a) for a in ("lira", attack)), strict=False)
+    return [Finding(a.what, a.value - b.value, float(np.hypot(a.error, b.error))) for a, b in pairs]
 
 
-def _gains(run: Run, attack: str, baseline: str, least: float = 0.0) -> list[Finding]:
-    what = f"over {baseline.replace('_', ' ')}"
-    return [
-        Finding(
-            run.title, f"{score.title()} {what}", *contrast(run, attack, score, baseline), least
-        )
-        for score in ("influence", "newton")
-    ]
+def lead_of_lira(name: str, runs: Runs, protocol: str = "in-sample") -> list[Finding]:
+    """LiRA's mean success less each other attack's, with all under one protocol."""
+    if (table := runs[name].tables.get("attacks")) is None:
+        return []
+    table = table[table["protocol"] == protocol].set_index("attack")
+    leads, errors = table["success"]["lira"] - table["success"], table["standard_error"]
+    return [Finding(ATTACKS[a], leads[a], errors[a]) for a in ("rmia", "shokri") if a in leads]
 
 
-def _above_chance(name: str, run: Run) -> list[Finding]:
-    return _gains(run, "lira", "chance", _CHANCE)
+def _correlation(name: str, runs: Runs) -> list[Finding]:
+    run = runs[name]
+    bounds = (_LOW_CORRELATION, np.inf) if name.startswith("cifar") else (-np.inf, _LOW_CORRELATION)
+    table = correlations(run, deepest(run))[list(_SCORES)]
+    between_records = (1 - table.mean() ** 2) / np.sqrt(run.manifest["pool"])
+    errors = np.hypot(table.sem().fillna(0), between_records)
+    return [Finding(NAMES[s], table[s].mean(), errors[s], *bounds) for s in _SCORES]
 
 
-def _above_baselines(name: str, run: Run) -> list[Finding]:
-    over_loss = [] if name == "sst2-bert-probe" else _gains(run, "lira", "loss")
-    return over_loss + _gains(run, "lira", "gradient_norm")
+def _spread_of_recall(name: str, runs: Runs) -> list[Finding]:
+    def spread(run: Run, score: str) -> tuple[float, float]:
+        values = recalls(run, deepest(run), 1, 1)[score]
+        return values.std(), values.std() / np.sqrt(2 * len(values) - 2)
 
-
-def _other_attacks(name: str, run: Run) -> list[Finding]:
-    findings = _gains(run, "rmia", "loss")
-    own, own_error = contrast(run, "lira", "newton", "chance")
-    for attack, title in _RIVALS.items():
-        other, error = contrast(run, attack, "newton", "chance")
-        difference = (own - other, float(np.hypot(own_error, error)))
-        findings.append(Finding(run.title, f"Newton: LiRA over {title}", *difference))
+    others = [run for key, run in runs.items() if key != name and run.manifest["targets"] > 1]
+    if not others or runs[name].manifest["targets"] == 1:
+        return []
+    findings = []
+    for score in comparison.SHOWN_SCORES:
+        own, widest = spread(runs[name], score), max(spread(run, score) for run in others)
+        findings.append(Finding(NAMES[score], own[0] - widest[0], np.hypot(own[1], widest[1])))
     return findings
 
 
-def _strongest_attack(name: str, run: Run) -> list[Finding]:
-    if "attacks" not in run.tables:
+def _slowness(name: str, runs: Runs) -> list[Finding]:
+    facts = runs[name].manifest
+    if not (each := facts["seconds"].get("full_influence_per_record")):
         return []
-    table = run.tables["attacks"].query("protocol == 'in-sample'").set_index("attack")
-    leads, errors = table["success"]["lira"] - table["success"], table["standard_error"]
+    ratio = each * (facts["pool"] // 2) / facts["seconds"]["scores"]
+    return [Finding("log₁₀ of the time ratio", np.log10(ratio), _TIMING_ERROR)]
+
+
+def _gain_over_the_whole_network(name: str, runs: Runs) -> list[Finding]:
+    if (sample := runs[name].tables.get("influence")) is None:
+        return []
+    truth = runs[name].tables["asr"][deepest(runs[name])].to_numpy()
+    targets = [part.set_index("record") for _, part in sample.groupby("target")]
     return [
-        Finding(run.title, f"LiRA over {title}", leads[attack], errors[attack])
-        for attack, title in _RIVALS.items()
-        if attack in table.index
+        Finding(NAMES[s], *comparison.contrast(truth, targets, s, "full_influence", 0.1, 0.1))
+        for s in _SCORES
     ]
 
 
-def _low_correlation(name: str, run: Run) -> list[Finding]:
-    bounds = (_LOW_CORRELATION, np.inf) if name.startswith("cifar") else (-np.inf, _LOW_CORRELATION)
-    return [Finding(run.title, "Newton's ρ", *_mean(correlations(run)["newton"]), *bounds)]
+def _cheapness(name: str, runs: Runs) -> list[Finding]:
+    ratio = np.log10(costs(runs[name])["plain_ratio"])
+    return [Finding("log₁₀ of the cost ratio", ratio, _TIMING_ERROR, 3)]
 
 
-def _unstable_top(name: str, run: Run) -> list[Finding]:
-    table = recalls(run, truth=1, within=1)
-    agreement = table[SECOND_SET if SECOND_SET in table else OTHER_HALF]
-    # The targets share both sets' top records, so those records are the sample.
-    records = max(1, round(0.01 * run.manifest["pool"]))
-    share = (agreement.mean() * records + 2) / (records + 4)
-    error = float(np.sqrt(share * (1 - share) / (records + 4)))
-    return [Finding(run.title, "Agreement", float(agreement.mean()), error, -np.inf, _UNSTABLE)]
+def _has_full_influence(name: str) -> bool:
+    return name in ("california-mlp", "cifar10-cnn")
 
 
-def _whole_network(name: str, run: Run) -> list[Finding]:
-    if "influence" not in run.tables:
-        return []
-    table, seconds = sample_recalls(run, 10, 10), run.manifest["seconds"]
-    gain, error = _mean(table["influence"] - table["full_influence"])
-    # With few targets their spread says little, so the top records' own sampling error is added.
-    top = 0.1 * len(run.tables["influence"])
-    error = float(
-        np.hypot(error, np.sqrt(table[["influence", "full_influence"]].mean().sum() / top))
-    )
-    slower = seconds["full_influence_per_record"] * (run.manifest["pool"] // 2) / seconds["scores"]
-    return [
-        Finding(run.title, "Last layer's gain", gain, error),
-        Finding(run.title, "log₁₀ of the time ratio", float(np.log10(slower)), _TIMING_ERROR),
-    ]
-
-
-def _cheapness(name: str, run: Run) -> list[Finding]:
-    ratio = float(np.log10(costs(run)["plain_ratio"]))
-    return [Finding(run.title, "log₁₀ of the cost ratio", ratio, _TIMING_ERROR, 3)]
-
-
-CLAIMS = (
-    Claim(
-        "Influence and Newton recover LiRA's most exposed records far above chance.",
-        f"Recall exceeds chance by more than {_CHANCE}, which doubles it, in every setting.",
-        _above_chance,
+_ALIKE = "Every attack has the same shadows here, so LiRA's deep truth is not used."
+CLAIMS = {
+    "1": Part(
+        "Influence and Newton find LiRA's most exposed records well above chance.",
+        f"The gain in recall over chance is above {_CHANCE}, which doubles it.",
+        partial(_gains, baseline="chance", least=_CHANCE),
     ),
-    Claim(
-        "They beat the loss, except on the BERT probe, and beat the gradient norm.",
-        "Each gain in recall is above 0.",
-        _above_baselines,
+    "2a": Part(
+        "They beat the loss in every setting but the BERT probe.",
+        "The gain in recall over the loss is above 0.",
+        partial(_gains, baseline="loss"),
+        "over loss",
+        lambda name: name != _PROBE,
     ),
-    Claim(
-        "They track RMIA and Shokri's attack less well, yet beat the loss for RMIA.",
-        "For RMIA each gain over the loss is above 0, and Newton's recall is highest for LiRA.",
-        _other_attacks,
+    "2b": Part(
+        "On the BERT probe the loss is slightly ahead.",
+        "That gain is below 0.",
+        partial(_gains, baseline="loss", least=-np.inf, most=0),
+        "over loss",
+        lambda name: name == _PROBE,
     ),
-    Claim(
-        "LiRA has the highest success rate of the three attacks.",
-        "Its mean over records is higher when all three follow the release's protocol, in the runs "
-        "that compare them so. The standard error is over records.",
-        _strongest_attack,
+    "2c": Part(
+        "They beat the gradient norm.",
+        "The gain in recall over it is above 0.",
+        partial(_gains, baseline="gradient_norm"),
+        "over gradient norm",
     ),
-    Claim(
+    "3a": Part(
+        "They track RMIA less well than LiRA.",
+        f"Recall for LiRA less recall for RMIA is above 0. {_ALIKE}",
+        partial(_tracks_less, attack="rmia"),
+        "(a)",
+    ),
+    "3b": Part(
+        "They track Shokri's attack less well than LiRA.",
+        "The same, for Shokri's attack.",
+        partial(_tracks_less, attack="shokri"),
+        "(b)",
+    ),
+    "3c": Part(
+        "For RMIA they still beat the loss.",
+        "For RMIA's most exposed records, the gain in recall over the loss is above 0.",
+        partial(_gains, baseline="loss", attack="rmia"),
+        "(c)",
+    ),
+    "4": Part(
+        "Under the release's protocol, LiRA has the highest success rate of the three attacks.",
+        "With all three in-sample, LiRA's mean success rate less each other's is above 0.",
+        lead_of_lira,
+    ),
+    "5": Part(
         "Spearman's ρ is low, except on CIFAR.",
-        f"Newton's ρ is above {_LOW_CORRELATION} on CIFAR, and below it elsewhere.",
-        _low_correlation,
+        f"It is above {_LOW_CORRELATION} on CIFAR, and below that elsewhere.",
+        _correlation,
     ),
-    Claim(
-        "The Energy data is too small for a stable top 1%.",
-        f"Two sets of shadows share less than {_UNSTABLE:.0%} of their top 1%.",
-        _unstable_top,
-        ("energy-mlp",),
+    "6": Part(
+        "On Energy, every score's recall at 1% varies widely between targets.",
+        "Its standard deviation over targets, less the largest in any other setting, is above 0.",
+        _spread_of_recall,
+        is_about=lambda name: name == "energy-mlp",
     ),
-    Claim(
-        "Full-network influence is slower and worse than the last layer.",
-        "On the sampled records its top-10% recall is lower, and it takes longer.",
-        _whole_network,
-        ("california-mlp", "cifar10-cnn"),
+    "7a": Part(
+        "Full-network influence is slower than the last layer.",
+        "Its time over the last layer's is above 1.",
+        _slowness,
+        is_about=_has_full_influence,
     ),
-    Claim(
+    "7b": Part(
+        "Full-network influence has the worse recall.",
+        "On the sampled records, the last layer's gain in top-10% recall is above 0.",
+        _gain_over_the_whole_network,
+        "over full network",
+        _has_full_influence,
+    ),
+    "8": Part(
         "Scoring is 1,000 to 10,000 times cheaper than 200 shadow models.",
-        "Against 200 plainly trained models, with their backbones, the ratio is at least 1,000. "
-        "Timings are taken as good to a factor of two.",
+        "Against models trained as the paper trains them, the ratio is above 1,000. A saving past "
+        "10,000 does not count against it.",
         _cheapness,
     ),
-)
+}
 
 
-def judge(claim: Claim, runs: Mapping[str, Run], settings: list[str]) -> tuple[str, list[Finding]]:
-    """A claim fails if any finding does, and holds only if all do and no run is missing.
-
-    A run that departs from its setting's own scale or recipe cannot count against the paper.
-    """
-    found: dict[str, list[Finding]] = {name: [] for name in claim.settings or settings}
-    for name in found.keys() & runs.keys():
-        can_fail = not runs[name].manifest["overrides"]
-        found[name] = [f._replace(can_fail=can_fail) for f in claim.findings(name, runs[name])]
-    findings = [finding for each in found.values() for finding in each]
-    verdicts = {finding.verdict for finding in findings}
-    if FAILS in verdicts:
-        return FAILS, findings
-    return (HOLDS if verdicts == {HOLDS} and all(found.values()) else UNSURE), findings
+def judge(part: Part, runs: Runs) -> Verdict:
+    """The verdict of the settings that `part` is about."""
+    cases = [
+        Case(labelled(runs[name]), part.findings(name, runs), not is_reduced(runs[name]))
+        if name in runs
+        else Case(name, [])
+        for name in filter(part.is_about, paper_settings())
+    ]
+    return Verdict(cases)

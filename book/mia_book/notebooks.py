@@ -54,11 +54,13 @@ def read(path: Path) -> Any:
     return notebook
 
 
-def execute(path: Path, values: Mapping[str, Any], *, relay: bool = False) -> Any:
-    """Run a notebook in the current folder. `relay` passes its progress on to the terminal."""
+def execute(
+    path: Path, values: Mapping[str, Any], *, relay: bool = False, folder: str | None = None
+) -> Any:
+    """Run a notebook in `folder`, or here. `relay` passes its progress on to the terminal."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder, "notebook.ipynb")
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary, "notebook.ipynb")
         nbformat.write(read(path), scratch)
         try:
             notebook = papermill.execute_notebook(
@@ -66,6 +68,7 @@ def execute(path: Path, values: Mapping[str, Any], *, relay: bool = False) -> An
                 None,
                 dict(values),
                 progress_bar=False,
+                cwd=folder,
                 kernel_manager_class=_OwnKernel,
                 stderr_file=sys.stderr if relay else None,
                 extra_arguments=["--log-level=CRITICAL"],
@@ -101,7 +104,9 @@ def for_jupyter(notebook: Any) -> Any:
                 cell.source,
                 flags=re.MULTILINE,
             )
-            cell.source = re.sub(r"^(:::|:\w+:.*)$", "", text, flags=re.MULTILINE)
+            cell.source = re.sub(r"^(:::|:\w+:.*|\([\w-]+\)=)$", "", text, flags=re.MULTILINE)
+            if "solution" in cell.metadata.get("tags", ()):
+                cell.source = f"**Solution.** {cell.source}"
     return notebook
 
 

@@ -68,9 +68,11 @@ def check(name: str, notebook: Any, given: Mapping[str, str]) -> dict[str, Any]:
     return values
 
 
+def flag(key: str, value: Any) -> str:
+    """What sets a parameter on the command line."""
+    return shlex.join(["-p", key, value if isinstance(value, str) else json.dumps(value)])
+
+
 def command(name: str, values: Mapping[str, Any]) -> str:
     """The command that runs a notebook with `values`."""
-    words = ["mia", "run", name]
-    for key, value in values.items():
-        words += ["-p", key, value if isinstance(value, str) else json.dumps(value)]
-    return shlex.join(words)
+    return " ".join([f"mia run {name}", *(flag(*pair) for pair in values.items())])

@@ -7,22 +7,22 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from mia.attacks.metrics import BANDS
 from mia.benchmark.comparison import OTHER_HALF, SECOND_SET
 from mia.benchmark.headline import mean_and_spread
 from mia.benchmark.runs import Run
-from mia_book.style import COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.style import COLOURS, GREY, NAMES, colour_bar, panels, shared_legend
+from mia_book.summaries import departure, labelled
 
 CHECKS = (SECOND_SET, OTHER_HALF)
 
 
 def by_setting(runs: Mapping[str, Run], row: Callable[[Run], Mapping[str, Any]]) -> pd.DataFrame:
-    """One row per run, which begins with its title and its scale."""
-    return pd.DataFrame(
-        [{"Setting": run.title, "Scale": run.short_scale, **row(run)} for run in runs.values()],
-        dtype=object,
-    )
+    """One row per run, which begins with its title and any departure from the full scale."""
+    rows = [{"Setting": labelled(run), **row(run)} for run in runs.values()]
+    return pd.DataFrame(rows, dtype=object)
 
 
 def summarised(table: pd.DataFrame, scores: Iterable[str]) -> dict[str, str]:
@@ -35,40 +35,52 @@ def summarised(table: pd.DataFrame, scores: Iterable[str]) -> dict[str, str]:
 
 def title_with_scale(axes: Axes, run: Run) -> None:
     """Say on a panel which run it shows."""
-    axes.set_title(run.title, pad=14, parse_math=False)
-    place: dict[str, Any] = {"transform": axes.transAxes, "ha": "center", "va": "bottom"}
-    axes.text(0.5, 1.01, run.scale_label, fontsize=6.3, color="#444444", **place)
+    title = f"{run.title}\n({note})" if (note := departure(run)) else run.title
+    axes.set_title(title, parse_math=False)
 
 
-def draw_curve(axes: Axes, score: str, recalls: pd.DataFrame) -> None:
-    """From top shares × targets: the mean, a band of one standard deviation, and one target."""
-    mean, spread = recalls.mean(axis=1), recalls.std(axis=1).fillna(0)
-    colour, style = COLOURS[score], ":" if score in CHECKS else "-"
-    axes.plot(mean, style, color=colour, label=NAMES[score])
-    if score not in CHECKS:
-        axes.fill_between(mean.index, mean - spread, mean + spread, color=colour, alpha=0.12, lw=0)
-        axes.plot(recalls.iloc[:, 0], color=colour, lw=0.5)
+def draw_recall(axes: Axes, curves: Mapping[str, pd.DataFrame], lead: str, least: float) -> None:
+    """Each score's mean recall on log–log axes, from tables of top shares × targets.
 
-
-def finish_curves(axes: Axes, least: float) -> None:
-    """Log–log axes from the top `least` percent, with the line of chance."""
-    axes.plot([least, 100], [least / 100, 1], "--", color=GREY, lw=1, label=NAMES["chance"])
-    axes.set(xscale="log", yscale="log", xlim=(least, 100), ylim=(least / 100, 1.15))
-    axes.set(xlabel="k (percent of members)", ylabel="Top-k recall")
+    Only `lead` gets its spread and a single target, since more would hide the means.
+    """
+    for score, table in curves.items():
+        # Dashes keep influence in sight where it coincides with Newton.
+        style = ":" if score in CHECKS else "--" if score == "influence" else "-"
+        order = 4 if style == "--" else 3 if score == lead else 2
+        means = table.mean(axis=1).where(lambda recall: recall > 0)
+        axes.plot(means, style, color=COLOURS[score], lw=1.8, zorder=order, label=NAMES[score])
+    table, colour = curves[lead], COLOURS[lead]
+    mean, spread = table.mean(axis=1), table.std(axis=1).fillna(0)
+    axes.fill_between(mean.index, mean - spread, mean + spread, color=colour, alpha=0.15, lw=0)
+    one = table.iloc[:, 0].where(lambda recall: recall > 0)
+    axes.plot(one, "o", color=colour, mfc="white", ms=3.2, mew=0.7, zorder=5, label="One target")
+    axes.plot([0.01, 100], [1e-4, 1], color=GREY, lw=0.8, label=NAMES["chance"])
+    axes.set(xscale="log", yscale="log", xlim=(0.9 * table.index[0], 110), ylim=(least, 1.15))
+    axes.set(xlabel="k (percent)", ylabel="Top-k recall")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
 
 
 def recall_curves(runs: Mapping[str, Run], attack: str, scores: Sequence[str]) -> Figure:
-    """Top-k recall against k, with a panel for each run."""
-    figure, grid = panels(len(runs), height=2.3 if len(runs) > 2 else 3.6)
+    """Top-k recall against k, with a panel for each run. It starts where the top has 4 records."""
+    figure, grid = panels(len(runs), height=2.25 if len(runs) > 2 else 3.3)
     for axes, run in zip(grid, runs.values(), strict=True):
-        curves = run.tables["curves"][run.tables["curves"]["attack"] == attack]
-        for score in (*scores, *CHECKS):
-            if len(rows := curves[curves["score"] == score]):
-                table = rows.pivot(index="truth_percent", columns="target", values="recall")
-                draw_curve(axes, score, table)
-        finish_curves(axes, 0.1)
+        table = run.tables["curves"]
+        enough = (table["truth_percent"] / 100 * run.manifest["pool"] / 2).round() >= 4
+        table = table[(table["attack"] == attack) & enough]
+        curves = {
+            score: rows.pivot(index="truth_percent", columns="target", values="recall")
+            for score in (*scores, *CHECKS)
+            if len(rows := table[table["score"] == score])
+        }
+        lowest = min(each.mean(axis=1).min() for each in curves.values())
+        draw_recall(axes, curves, "newton", max(0.005, 0.7 * lowest))
         title_with_scale(axes, run)
-    shared_legend(figure, 3)
+    shared_legend(figure)
     return figure
 
 
@@ -91,7 +103,7 @@ def scatter_by_success(axes: Axes, run: Run, attack: str = "lira") -> None:
     # A few near-zero losses would otherwise take most of the panel.
     axes.set_xlim(table["loss"].quantile(0.02), 2 * table["loss"].max())
     axes.set_ylim(table["influence"].quantile(0.02), 2 * table["influence"].max())
-    axes.figure.colorbar(points, ax=axes, label="Success rate", extend="min")
+    colour_bar(axes, points, "Success rate", "min")
     title_with_scale(axes, run)
 
 

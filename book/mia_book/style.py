@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -38,19 +39,17 @@ ATTACKS = {
     "rmia-offline": "RMIA, offline",
     "shokri": "Shokri",
 }
-_WIDTH = 7.2  # inches
+WIDTH, PHONE_WIDTH = 7.2, 3.9  # inches
 
 
 def panels(count: int = 1, columns: int = 2, height: float = 3.0) -> tuple[Figure, list[Axes]]:
     """A figure of the page's width, with `count` panels of `height` inches."""
-    sns.set_theme("paper", "ticks", [BLUE, RED, GREEN, ORANGE, PINK, SKY], font_scale=1.05)
+    sns.set_theme("paper", "ticks", [BLUE, RED, GREEN, ORANGE, PINK, SKY], font_scale=1.08)
     plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42})
     plt.rcParams.update({"legend.frameon": False, "lines.linewidth": 1.5})
     columns = min(columns, count)
     rows = -(-count // columns)
-    figure, grid = plt.subplots(
-        rows, columns, figsize=(_WIDTH, height * rows), layout="constrained"
-    )
+    figure, grid = plt.subplots(rows, columns, figsize=(WIDTH, height * rows), layout="constrained")
     axes = list(np.ravel(grid))
     for spare in axes[count:]:
         spare.remove()
@@ -70,3 +69,23 @@ def shared_legend(figure: Figure, columns: int = 4) -> None:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=columns)
+
+
+def colour_bar(axes: Axes, mappable: ScalarMappable, label: str, extend: str = "neither") -> None:
+    """Beside its panel, and part of it, so that it follows in `restack`."""
+    axes.figure.colorbar(mappable, axes.inset_axes((1.03, 0, 0.045, 1)), label=label, extend=extend)
+
+
+def restack(figure: Figure) -> None:
+    """Lay a figure out for a phone, with its panels in one column and its type as large."""
+    own = figure.axes
+    columns = own[0].get_gridspec().ncols  # type: ignore[union-attr]
+    height = figure.get_figheight() / -(-len(own) // columns)
+    for axes, place in zip(own, figure.add_gridspec(len(own), 1), strict=True):  # type: ignore
+        axes.set_subplotspec(place)
+    extra = 0.0
+    if figure.legends:
+        extra = 0.1 * len(figure.legends[0].texts)
+        figure.legends[0].remove()
+        shared_legend(figure, 2)
+    figure.set_size_inches(PHONE_WIDTH, max(height, 2.4) * len(own) + extra)

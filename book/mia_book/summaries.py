@@ -8,6 +8,40 @@ from mia.benchmark.headline import recalls
 from mia.benchmark.runs import Run
 
 
+def is_reduced(run: Run) -> bool:
+    """Whether the run is below its setting's full size, or departs from it."""
+    return bool(run.manifest["overrides"]) or run.manifest["scale"] != "paper"
+
+
+def departure(run: Run) -> str:
+    """What a reader must know of the run's scale and data. It is empty at full size."""
+    scale = "custom" if run.manifest["overrides"] else "reduced" * is_reduced(run)
+    return ", ".join(filter(None, [scale, "rebuilt data" * run.manifest["rebuilt_data"]]))
+
+
+def labelled(run: Run) -> str:
+    """The run's title, with its departure."""
+    return f"{run.title} ({note})" if (note := departure(run)) else run.title
+
+
+def size_of(run: Run) -> str:
+    """The run's size, for a caption."""
+    facts = run.manifest
+    return f"{facts['pool']:,} records, {facts['shadows']} shadows, {facts['targets']} targets"
+
+
+def deepest(run: Run) -> str:
+    """The LiRA with the most shadows."""
+    return "lira-deep" if "lira-deep" in run.tables["asr"] else "lira"
+
+
+def contrast(run: Run, attack: str, score: str, baseline: str) -> tuple[float, float]:
+    """A score's gain in recall over a baseline, and its standard error."""
+    table = run.tables["contrasts"].set_index(["attack", "score", "baseline"])
+    gain, error = table.loc[(attack, score, baseline)]
+    return float(gain), float(error)
+
+
 def correlations(run: Run, attack: str = "lira") -> pd.DataFrame:
     """Targets × scores: Spearman's ρ with the attack's success rate."""
     rows = run.tables["spearman"][run.tables["spearman"]["attack"] == attack]

@@ -54,19 +54,24 @@ def spearman_table(cases: Mapping[str, Sequence[Pairs]]) -> pd.DataFrame:
 
 
 def contrast(
-    truth: np.ndarray, targets: Sequence[pd.DataFrame], score: str, baseline: str
+    truth: np.ndarray,
+    targets: Sequence[pd.DataFrame],
+    score: str,
+    baseline: str,
+    top: float = 0.01,
+    within: float = 0.05,
 ) -> tuple[float, float]:
-    """The mean gain of `score` over `baseline` in recall of the top 1% within the top 5%, and its
-    standard error.
+    """The mean gain of `score` over `baseline` in recall of the truth's `top` share `within` their
+    own, and its standard error.
 
     Targets share one ground truth and many of its top records, so their spread alone would
     understate the error. The variance between records is added to the variance between targets.
     """
     gains, weights = np.zeros((2, len(targets), len(truth)))
     for gain, weight, table in zip(gains, weights, targets, strict=True):
-        wanted = chance_in_top(truth[table.index], 0.01)
+        wanted = chance_in_top(truth[table.index], top)
         rival = np.zeros(len(table)) if baseline == CHANCE else table[baseline].to_numpy()
-        found = chance_in_top(table[score].to_numpy(), 0.05) - chance_in_top(rival, 0.05)
+        found = chance_in_top(table[score].to_numpy(), within) - chance_in_top(rival, within)
         weight[table.index] = wanted / wanted.sum()
         gain[table.index] = weight[table.index] * found
     mean = gains.sum(1).mean()

@@ -45,9 +45,12 @@ class Run:
 
     @property
     def short_scale(self) -> str:
-        """The scale's name, or "custom" if the run departs from its setting, for a table."""
+        """The scale's name for a table: "custom" if the run departs from its setting, and "full"
+        for the full size of a setting that the paper does not have."""
         facts = self.manifest
         name = "custom" if facts["overrides"] else facts["scale"]
+        if name == "paper" and facts["setting"] not in paper_settings():
+            name = "full"
         return f"{name}{', rebuilt data' * facts['rebuilt_data']}"
 
     @property
@@ -70,7 +73,8 @@ class Run:
             (scratch / "manifest.json").write_text(manifest + "\n", encoding="utf-8")
             for name, table in self.tables.items():
                 if name in _AS_PARQUET:
-                    table.to_parquet(scratch / f"{name}.parquet", compression="zstd", index=False)
+                    path, repeats = scratch / f"{name}.parquet", name != "scores"
+                    table.to_parquet(path, compression="zstd", index=False, use_dictionary=repeats)
                 else:
                     table.to_csv(scratch / f"{name}.csv", index=False, float_format="%.5g")
             if (folder / "manifest.json").is_file() and Path(root) != recorded_folder():
