@@ -11,7 +11,7 @@ endif
 .PRECIOUS: .venv/%.installed
 
 book: $(FOR_BOOK)
-	$(BIN)/python -m mia book
+	$(BIN)/python -m mia book $(OPTIONS)
 
 test: $(FOR_TESTS)
 	$(BIN)/python -m pytest -m "not built"
@@ -35,7 +35,7 @@ dist: $(FOR_TESTS)
 	mv _build/SHA256SUMS dist/
 
 check-dist: $(FOR_TESTS)
-	$(BIN)/python -m pytest -m built
+	$(BIN)/python -m pytest -m built -n 2 --dist loadfile
 
 clean:
 	rm -rf _build dist

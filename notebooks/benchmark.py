@@ -20,7 +20,7 @@ seed: int = 0  # decides every split and initialisation
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 attack: str = "lira"  # or lira-signed, lira-pooled, lira-offline, rmia, rmia-offline, shokri
 ridge: float | str | None = None  # λ for the paper's scores, or auto
-recipe: dict = {}  # fields to change, such as {"epochs": 60}
+recipe: dict = {}  # fields to change, such as `-p recipe '{"epochs": 60}'`
 target_column: str | None = None  # the column to predict, if the setting is a table
 save: bool = True  # whether to keep the run's tables in runs/
 
@@ -80,7 +80,7 @@ right.legend()
 show_figure(
     figure,
     "truth",
-    "Left: each record's success rate. The right tail is what the scores must find. Right: the attack "
+    "First panel: each record's success rate. The right tail is what the scores must find. Second panel: the attack "
     "over all records, which leaks as far as it rises above the dashed line.",
     "A histogram of success rates, and a ROC curve on log-log axes.",
 )

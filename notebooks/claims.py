@@ -13,13 +13,14 @@ from itertools import groupby
 
 import pandas as pd
 
+from mia.benchmark.comparison import SHOWN_SCORES
 from mia.benchmark.headline import recalls
 from mia.benchmark.runs import paper_runs
 from mia_book.claims import CLAIMS, judge, lead_of_lira
 from mia_book.display import say, show_table
 from mia_book.results import rounded
 from mia_book.summaries import contrast, correlations, costs, deepest
-from mia_book.verdicts import CLOSE, FAILS, HOLDS, PARTLY
+from mia_book.verdicts import CLOSE, FAILS, HOLDS, MOSTLY
 
 runs = paper_runs(results)
 verdicts = {key: judge(part, runs) for key, part in CLAIMS.items()}
@@ -34,13 +35,15 @@ show_table(
 )
 
 # %% tags=["elsewhere"]
-for name, standings in {"hold": [HOLDS], "fail": [PARTLY, FAILS], "open": [CLOSE]}.items():
-    lines = [
-        f"- *{CLAIMS[key].statement}* Claim {key} {'is ' * (v.grade == CLOSE)}{v.grade}."
-        + f" {v.reason}" * (name != "hold" and len(v.cases) > 1 and v.grade != CLOSE)
-        for key, v in verdicts.items()
-        if v.standing in standings
-    ]
+for name, standing in {"hold": HOLDS, "mostly-hold": MOSTLY, "fail": FAILS, "open": CLOSE}.items():
+    lines = []
+    for key, verdict in verdicts.items():
+        if verdict.standing == standing:
+            against = [case.named() for case in verdict.by_outcome[FAILS] if case.is_full_size]
+            lines.append(
+                f"- *{CLAIMS[key].statement}* Claim {key} {'is ' * (verdict.grade == CLOSE)}{verdict.grade}."
+                + f" Against it: {'; '.join(against)}." * bool(against and len(verdict.cases) > 1)
+            )
     say("\n".join(lines) or "None of the paper's claims stands here.", f"claims-that-{name}")
 
 # %% [markdown]
@@ -99,6 +102,15 @@ def on_the_truth():
     )
 
 
+def on_the_spread():
+    run = runs["energy-mlp"]
+    spreads = recalls(run, deepest(run), 1, 1)[SHOWN_SCORES].std()
+    return (
+        f"That top is {max(1, round(run.manifest['pool'] / 200))} records, and the standard deviations are "
+        f"{spreads.min():.2f} to {spreads.max():.2f}. Two sets of shadows agree well there, so the noise is not the truth's."
+    )
+
+
 def on_batching():
     least = min(costs(run)["batched_ratio"] for run in runs.values())
     return (
@@ -112,6 +124,7 @@ REMARKS = {
     "2": on_the_probe,
     "4": on_the_protocol,
     "5": on_the_truth,
+    "6": on_the_spread,
     "8": on_batching,
 }
 MARKS = {HOLDS: "yes", CLOSE: "close", FAILS: "no"}
@@ -122,13 +135,13 @@ for number, keys in groupby(CLAIMS, lambda key: key[0]):
         part, verdict = CLAIMS[key], verdicts[key]
         say(
             f"{f'({key[1:]}) ' * (key != number)}*{part.statement}* **Verdict: {verdict.grade}.** {verdict.reason}\n\n"
-            f"> **Our rule:** {part.rule}"
+            f"> **Our rule.** A setting counts for it if {part.rule}"
         )
         for case in verdict.cases:
             for f in case.findings:
-                digits = 3 if f.error < 0.005 else 2
+                digits = 4 if 0 < f.error < 0.001 else 3 if 0 < f.error < 0.005 else 2
                 cells.setdefault(case.setting, {})[f"{f.what} {part.heading}".strip()] = (
-                    f"{f.value:.{digits}f} ± {f.error:.{digits}f} ({MARKS[f.outcome]})"
+                    f"{f.value:z.{digits}f} ± {f.error:.{digits}f} ({MARKS[f.outcome]})"
                 )
     if number in REMARKS:
         say(REMARKS[number]())
@@ -136,5 +149,5 @@ for number, keys in groupby(CLAIMS, lambda key: key[0]):
         show_table(
             pd.DataFrame(cells).T.rename_axis("Setting"),
             f"claim-{number}",
-            f"The quantities in the rule for claim {number}, ± one standard error. Look for those not marked *yes*.",
+            f"The quantities in the rule for claim {number}, ± one standard error. Each is marked by whether it meets its rule, so look for those not marked *yes*.",
         )

@@ -36,7 +36,7 @@ hardware = ", ".join(sorted({run.manifest["hardware"] for run in runs.values()})
 show_table(
     by_setting(runs, phases),
     "table-4",
-    f"**Our version of the paper's table 4,** on {hardware}. Training the shadows is most of the bill. Scores and full-network influence are for all members of one "
+    f"**Our version of the paper's table 4,** on {hardware}. Hold the scores against all shadows. Scores and full-network influence are for all members of one "
     "target, the latter scaled up from its sample. A frozen backbone's pass is counted once in the shadows, and again in the scores.",
 )
 

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Past the last layer
 #
-# The paper leaves one problem open: on a fine-tuned BERT, its scores find far fewer of the exposed
-# records than shadow models do. This chapter finds the rest of the leak in the embeddings. Then it
+# On a fine-tuned BERT, the paper's scores find far fewer of the exposed
+# records than shadow models do. This chapter finds more of the leak in the embeddings. Then it
 # sets the level of the numbers for any trained network.
 
 # %% tags=["parameters"]
@@ -29,9 +29,9 @@ from mia.training.recipe import Recipe
 from mia.training.store import default_store
 from mia_book.display import say, show_figure, show_table
 from mia_book.network_cases import HELD_OUT, NETWORKS
-from mia_book.results import CHECKS, bands, by_setting, duration, title_with_scale
+from mia_book.results import CHECKS, bands, by_setting, duration
 from mia_book.style import COLOURS, GREY, panels, shared_legend
-from mia_book.summaries import size_of
+from mia_book.summaries import labelled, size_of
 
 runs = {name: load_run(name, results=results) for name in NETWORKS}
 for name in HELD_OUT:
@@ -157,8 +157,7 @@ for axes, run in zip(grid, runs.values(), strict=True):
         table = bands(run, variant)
         axes.plot(table["predicted"], table["measured"], marker="o", ms=4, label=label, **style)
     axes.set(xlabel="Predicted accuracy", ylabel="LiRA's success", ylim=(0.47, 1.02))
-    title_with_scale(axes, run)
-    axes.set_title(axes.get_title().replace(" (held out)", "\n(held out)"))
+    axes.set_title(labelled(run).replace(") (", ", ").replace(" (", "\n("))
 shared_legend(figure)
 show_figure(
     figure,
@@ -302,5 +301,5 @@ show_table(
     ridges.rename_axis(index=["Case", "Decrement left"], columns=None),
     "ridges",
     f"The ridge has two more. A fit that leaves under {STATIONARY} of the Newton decrement for each parameter counts as converged. "
-    f"Others get {EARLY_STOPPING} times the evidence's ridge. The cells are the worst band's error at each multiple, on one target. A larger ridge lowers every prediction.",
+    f"Others get {EARLY_STOPPING} times the evidence's ridge. The cells are the worst band's error at each multiple, on one target. Where a fit did not converge, a larger ridge lowers the prediction. BloodMNIST is reduced, on rebuilt data.",
 )

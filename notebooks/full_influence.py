@@ -46,7 +46,7 @@ def solving(run):
 show_table(
     by_setting(runs, solving),
     "solves",
-    "The samples, and how the solves went. A solve counts only if it converged. Where the damped Hessian proves indefinite, which conjugate gradients cannot solve, its Gauss–Newton part takes its place.",
+    "The samples, and how the solves went. Check that all converged. Where the damped Hessian proves indefinite, which conjugate gradients cannot solve, its Gauss–Newton part takes its place.",
 )
 figure, grid = panels(len(runs), height=3.3)
 for axes, run in zip(grid, runs.values(), strict=True):
@@ -78,4 +78,4 @@ show_table(
 # inverse is close to a constant, so this score is near the squared norm of the full gradient, and
 # says little about how *unusual* a record is. The comparison is thus with the paper's baseline, and
 # does not show that earlier layers have nothing to add. [A later chapter](own_score.ipynb) tries them
-# with less damping. The [costs](cost.ipynb) are on the next page.
+# with less damping.

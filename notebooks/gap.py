@@ -51,7 +51,7 @@ model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 #
 # **Proof.** By proposition 3.2 the gap is $\ell_-$ times $1 - V^2/(V+\bar h)^2$. That factor does not
 # involve $Z$, and averaging $\ell_-$ over $Z$ gives $\varepsilon^2 + \sigma^2\bar h/V$. This is the first
-# line. It is finite when $\mathbb E[1/V]$ is, which needs $k > 2$.
+# equality. It is finite when $\mathbb E[1/V]$ is, which needs $k > 2$.
 #
 # For the second, note that $V$ is near $k$, and expand in $1/V$. The remainder after two terms is at
 # most a constant times $V^{-3} + V^{-4}$. The inverse moments of a $\chi^2_k$ are
@@ -151,8 +151,8 @@ right.legend()
 show_figure(
     figure,
     "gap",
-    "Left: refits, with bars of two standard errors, lie on the exact curve, and the expansions hold "
-    "only while the leverage is well below k. Right: each order gains one power of k.",
+    "First panel: refits, with bars of two standard errors, lie on the exact curve, and the expansions hold "
+    "only while the leverage is well below k. Second panel: each order gains one power of k.",
     "A rising curve through simulated points with two dashed approximations, and two straight falling lines on log-log axes.",
 )
 

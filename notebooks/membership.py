@@ -97,7 +97,7 @@ from mia_book import toy
 from mia_book.style import shared_legend
 
 others, ends = toy.points(), np.array([0, 10])
-places = {"Ordinary": (3.5, 2.8), "Badly fitted": (3.5, 1.8), "And unusual": (9.0, 2.2)}
+places = {"Ordinary": (3.5, 2.8), "Badly fitted": (3.5, 1.8), "And unusual": (9.0, 3.13)}
 figure, grid = panels(3, 3, 2.5)
 for axes, (title, point) in zip(grid, places.items(), strict=True):
     found = toy.exposure(others, point)

@@ -50,8 +50,10 @@ MARKS = {"second_set": ("|", "LiRA, other shadows"), "other_half": ("x", "LiRA, 
 for row, run in enumerate(runs.values()):
     table = recalls(run, deepest(run))
     axes.axhline(row, color=GREY, lw=0.4, alpha=0.5)
-    name = f"{labelled(run)}: {shadows_of(run, deepest(run))}"
-    axes.text(0.06, row - 0.27, name, size=8.5, parse_math=False)
+    name = f"{labelled(run)}: {shadows_of(run, deepest(run))} shadows"
+    axes.text(
+        0.06, row - 0.27, name.replace(", rebuilt data", ", rebuilt"), size=8, parse_math=False
+    )
     for score, marker, size in (("loss", "s", 6), ("newton", "o", 8.5), ("influence", "D", 4)):
         axes.plot(table[score].mean(), row, marker, ms=size, c=COLOURS[score], label=NAMES[score])
     for check in MARKS.keys() & set(table):
@@ -62,12 +64,12 @@ axes.axvline(0.05, ls="--", color=GREY, lw=1, label="Chance")
 axes.spines["left"].set_visible(False)
 axes.xaxis.set_major_formatter("{x:.0%}")
 axes.set(xlim=(0, 1.03), ylim=(len(runs) - 0.6, -0.7), yticks=[])
-axes.set_xlabel("Share of the most exposed 1% in the score's top 5%")
+axes.set_xlabel("Share of the most exposed 1% found")
 shared_legend(figure, 3)
 show_figure(
     figure,
     "overview",
-    "One model's scores against LiRA. Further right is better. Each row names how many shadows made its truth. A bar is a "
+    "How much of LiRA's most exposed 1% is in a score's top 5%. Further right is better. Each row names how many shadows made its truth. A bar is a "
     "second LiRA, with the usual number of shadows. A cross is only one half of the shadows against the other, which understates LiRA. "
     "*Reduced* means smaller than in the paper.",
     "A dot plot with a row for each setting, showing the recall of the loss, influence and Newton scores, and of a second LiRA.",
@@ -88,7 +90,7 @@ def curves(attack, number, note):
         recall_curves(having, attack, DRAWN),
         f"figure-{number}",
         f"**Our version of the paper's figure {number}.** Top-k recall against {ATTACKS[attack]}, averaged over targets. "
-        f"The band is one standard deviation of Newton's, and the circles are its first target. {note}",
+        f"The band is one standard deviation of Newton's, and the circles are its first target. The other shadows are halves where the tables say so. {note}",
         f"A panel for each setting, with curves of recall against k on log-log axes for {ATTACKS[attack]}.",
     )
 
@@ -108,7 +110,7 @@ table, facts = energy.tables["scores"], energy.manifest
 least = np.floor(1000 * (1 - table["influence"] / table["newton"]).min()) / 1000
 say(
     f"Its last layer has {facts['head']['features']} features for {len(table)} members, and the paper's damping is tiny. So the layer could fit "
-    f"any targets, and every leverage of the first target is above {least}. Influence, $2e^2h$, is then twice the loss. Newton divides "
+    f"any targets, and every leverage of the first target is above {least:.3f}. Influence, $2e^2h$, is then twice the loss. Newton divides "
     "by $1 - h$, which still differs between records."
 )
 
@@ -118,9 +120,9 @@ say(
 # %%
 rows = []
 for run in runs.values():
-    measures = {f"Top {k:g}%": recalls(run, truth=k, within=k) for k in (0.1, 1, 5)}
-    for name, table in (measures | {"ρ": correlations(run)}).items():
-        rows.append({"Setting": labelled(run), "Measure": name, **summarised(table, LISTED)})
+    measures = {f"{k:g}%": recalls(run, truth=k, within=k) for k in (0.1, 1, 5)}
+    for name, table in (measures | {"All: ρ": correlations(run)}).items():
+        rows.append({"Setting": labelled(run), "Top": name, **summarised(table, LISTED)})
 show_table(
     pd.DataFrame(rows),
     "table-5",
@@ -131,7 +133,7 @@ show_table(
 # %% [markdown]
 # ## Against the other attacks
 #
-# RMIA finds much the same records as LiRA. Shokri's attack has one rule for all records of a class, so its most
+# RMIA calibrates itself on each record, as LiRA does. Shokri's attack has one rule for all records of a class, so its most
 # exposed records are of another kind.
 
 # %%

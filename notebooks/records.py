@@ -2,7 +2,7 @@
 # # What exposed records look like
 #
 # Here are the records at both ends of one target's score. Under each image stand its label and LiRA's
-# success rate on it, which the score never saw.
+# success rate on it, in the deepest truth, which the score never saw.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -45,7 +45,8 @@ for name, credit in galleries.CREDITS.items():
     )
 
 # %% [markdown]
-# Look for odd or doubtful examples at the top, and typical ones at the bottom. Sentences show the same.
+# Look for odd or doubtful examples at the top, and typical ones at the bottom. The BERT probe leaks far less, so its
+# sentences differ less in their success rate.
 
 # %%
 run = runs[galleries.SENTENCES]

@@ -152,7 +152,8 @@ seen, unseen = (cases[cases["held_out"] == side]["worst"].abs() for side in (Fal
 say(
     f"For forests, boosting and other common models, every band is within {TOLERANCE} in {(seen <= TOLERANCE).sum()} of {len(seen)} "
     f"development cases and {(unseen <= TOLERANCE).sum()} of {len(unseen)} held-out ones. At worst a band is "
-    f"{-cases['lowest'].min():.2f} too low, or {cases['worst'].max():.2f} too high.",
+    f"{-cases['lowest'].min():.2f} too low, or {cases['worst'].max():.2f} too high. On these small pools, a linear model's was up to "
+    f"{cases['worst']['linear'].max():.2f} too high.",
     "refits-headline",
 )
 
@@ -184,7 +185,7 @@ show_table(
     "cases",
     "The worst band's prediction less its measurement, and the share of LiRA's top 5% within our top 20%. "
     f"A second LiRA, on {facts['shadows']} other shadows, shows what recall can be had. "
-    "Nearly all large errors are on the cautious side. With no refits, the last layer answered.",
+    "A positive error is the cautious kind. With no refits, the last layer answered.",
 )
 
 # %% [markdown]

@@ -128,7 +128,7 @@ grid[2].set(xlabel="$V$", ylabel="$Z$")
 show_figure(
     figure,
     "laws",
-    "V and Z recovered from refits (grey), with the lemma's densities (black). On the right, the "
+    "V and Z recovered from refits (grey), with the lemma's densities (black). In the last panel, the "
     "spread of Z does not change with V.",
     "Two histograms that match their curves, and a shapeless cloud of points.",
 )

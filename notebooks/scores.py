@@ -460,6 +460,7 @@ show_checks(checks)
 
 # %% tags=["solution"]
 import numpy as np
+from sklearn.linear_model import LinearRegression
 
 import mia
 
@@ -478,6 +479,7 @@ for leverage in (30, 3000):
 
 # %% tags=["solution"]
 from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 import mia

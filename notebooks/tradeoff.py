@@ -270,7 +270,7 @@ right.legend(fontsize=8)
 show_figure(
     figure,
     "optimal",
-    "Left: the two residuals in refits (bars) and with V = k (lines). Right: when the error exceeds "
+    "First panel: the two residuals in refits (bars) and with V = k (lines). Second panel: when the error exceeds "
     "the prediction noise, the interval test gains at small false-positive rates, and the two tests "
     "merge at larger ones.",
     "Two overlapping densities with a shaded band away from zero, and two trade-off curves that part toward the left.",
@@ -351,8 +351,8 @@ right.margins(y=0.25)
 show_figure(
     figure,
     "where",
-    "Left: in the white region the threshold test is optimal, as it always is left of the line. "
-    "Elsewhere the colour is the interval test's gain. Right: more leverage does not always mean more power.",
+    "First panel: in the white region the threshold test is optimal, as it always is left of the line. "
+    "Elsewhere the colour is the interval test's gain. Second panel: more leverage does not always mean more power.",
     "A map with a coloured wedge at small false-positive rates, and two curves of power against leverage, of which the threshold test's has a dip.",
 )
 

@@ -9,6 +9,9 @@ from sphinx import addnodes
 
 from mia.cli.parser import command_parser
 
+_LONGEST_COLUMN = 46  # characters, less two for each column, past which one wraps in print
+_LINE, _MOST_LINES = 105, 22  # a table's characters across, and lines past which it may break
+
 
 class CommandHelp(Directive):
     """A command's own --help, with its flags indexed, since the search drops dashes and "by"."""
@@ -37,6 +40,21 @@ def figures_on_screen(app, tree, name):
         tags = f'<a href="{root}_images/{file}"><picture>{narrow}', "</picture></a>"
         opening, closing = (nodes.raw("", tag, format="html") for tag in tags)
         image.parent[:1] = [opening, image, closing]
+
+
+def tables_in_print(app, tree, _name):
+    """LaTeX would let a long cell run off the page, and a long table too."""
+    if app.builder.format != "latex":
+        return
+    for table in tree.findall(nodes.table):
+        head, *rows = ([cell.astext() for cell in row] for row in table.findall(nodes.row))
+        most = _LONGEST_COLUMN - 2 * len(head)
+        columns = zip(table.findall(nodes.colspec), head, *rows, strict=True)
+        for spec, title, *cells in columns:
+            longest_word = max(map(len, ["", *" ".join([title, *cells]).split(" ")]))
+            spec["colwidth"] = 3 + max(min(max(map(len, cells)), most), longest_word)
+        lines = sum(1 + sum(map(len, row)) // _LINE for row in rows)
+        table["classes"] = ["colwidths-given", *["longtable"] * (lines > _MOST_LINES)]
 
 
 def title_boxes_in_print(app, tree, _name):
@@ -71,6 +89,7 @@ def drop_thebe(_app, _name, _template, context, _tree):
 def setup(app):
     app.add_directive("command-help", CommandHelp)
     app.connect("doctree-resolved", figures_on_screen)
+    app.connect("doctree-resolved", tables_in_print)
     app.connect("doctree-resolved", title_boxes_in_print)
     app.connect("doctree-resolved", parts_in_print)
     app.connect("html-page-context", drop_thebe, priority=900)

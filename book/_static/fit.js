@@ -41,7 +41,7 @@
         <path class="without" d="${across(without)}"/><path class="with"/><path class="error"/>
         ${others.map(each => `<circle r="5" transform="translate(${place(each)})"/>`).join("")}
         <g class="handle" tabindex="0" role="application" aria-label="The record. Drag it, or use the arrow keys.">
-          <circle r="32"/><circle r="9"/><text y="-16">Drag me</text></g></svg>
+          <circle r="32"/><circle r="9"/><text y="28">Drag me</text></g></svg>
       <div class="readings" aria-live="polite">
         <span><output name="leverage"></output> Leverage</span>
         <span><output name="error"></output> Error</span>

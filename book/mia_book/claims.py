@@ -26,7 +26,7 @@ class Part(NamedTuple):
     """One statement that can hold or fail on its own."""
 
     statement: str
-    rule: str
+    rule: str  # completes "A setting counts for it if"
     findings: Callable[[str, Runs], list[Finding]]
     heading: str = ""  # of its columns, where it shares a table
     is_about: Callable[[str], bool] = lambda _: True
@@ -111,79 +111,79 @@ _ALIKE = "Every attack has the same shadows here, so LiRA's deep truth is not us
 CLAIMS = {
     "1": Part(
         "Influence and Newton find LiRA's most exposed records well above chance.",
-        f"The gain in recall over chance is above {_CHANCE}, which doubles it.",
+        f"the gain in recall over chance is above {_CHANCE}, which doubles it.",
         partial(_gains, baseline="chance", least=_CHANCE),
     ),
     "2a": Part(
-        "They beat the loss in every setting but the BERT probe.",
-        "The gain in recall over the loss is above 0.",
+        "The scores beat the loss in every setting but the BERT probe.",
+        "the gain in recall over the loss is above 0.",
         partial(_gains, baseline="loss"),
         "over loss",
         lambda name: name != _PROBE,
     ),
     "2b": Part(
         "On the BERT probe the loss is slightly ahead.",
-        "That gain is below 0.",
+        "the gain in recall over the loss is below 0.",
         partial(_gains, baseline="loss", least=-np.inf, most=0),
         "over loss",
         lambda name: name == _PROBE,
     ),
     "2c": Part(
-        "They beat the gradient norm.",
-        "The gain in recall over it is above 0.",
+        "The scores beat the gradient norm.",
+        "the gain in recall over it is above 0.",
         partial(_gains, baseline="gradient_norm"),
         "over gradient norm",
     ),
     "3a": Part(
-        "They track RMIA less well than LiRA.",
-        f"Recall for LiRA less recall for RMIA is above 0. {_ALIKE}",
+        "The scores track RMIA less well than LiRA.",
+        f"the recall for LiRA less that for RMIA is above 0. {_ALIKE}",
         partial(_tracks_less, attack="rmia"),
         "(a)",
     ),
     "3b": Part(
-        "They track Shokri's attack less well than LiRA.",
-        "The same, for Shokri's attack.",
+        "The scores track Shokri's attack less well than LiRA.",
+        "the recall for LiRA less that for Shokri's attack is above 0.",
         partial(_tracks_less, attack="shokri"),
         "(b)",
     ),
     "3c": Part(
-        "For RMIA they still beat the loss.",
-        "For RMIA's most exposed records, the gain in recall over the loss is above 0.",
+        "For RMIA the scores still beat the loss.",
+        "the gain over the loss in recall for RMIA is above 0.",
         partial(_gains, baseline="loss", attack="rmia"),
         "(c)",
     ),
     "4": Part(
         "Under the release's protocol, LiRA has the highest success rate of the three attacks.",
-        "With all three in-sample, LiRA's mean success rate less each other's is above 0.",
+        "LiRA's mean success rate less each other's is above 0, with all three in-sample.",
         lead_of_lira,
     ),
     "5": Part(
         "Spearman's ρ is low, except on CIFAR.",
-        f"It is above {_LOW_CORRELATION} on CIFAR, and below that elsewhere.",
+        f"ρ is above {_LOW_CORRELATION} on CIFAR, and below that elsewhere.",
         _correlation,
     ),
     "6": Part(
         "On Energy, every score's recall at 1% varies widely between targets.",
-        "Its standard deviation over targets, less the largest in any other setting, is above 0.",
+        "the standard deviation over targets, less the largest in any other setting, is above 0.",
         _spread_of_recall,
         is_about=lambda name: name == "energy-mlp",
     ),
     "7a": Part(
         "Full-network influence is slower than the last layer.",
-        "Its time over the last layer's is above 1.",
+        "its time over the last layer's is above 1.",
         _slowness,
         is_about=_has_full_influence,
     ),
     "7b": Part(
         "Full-network influence has the worse recall.",
-        "On the sampled records, the last layer's gain in top-10% recall is above 0.",
+        "the last layer's gain in top-10% recall, on the sampled records, is above 0.",
         _gain_over_the_whole_network,
         "over full network",
         _has_full_influence,
     ),
     "8": Part(
         "Scoring is 1,000 to 10,000 times cheaper than 200 shadow models.",
-        "Against models trained as the paper trains them, the ratio is above 1,000. A saving past "
+        "the ratio is above 1,000, against models trained as the paper trains them. A saving past "
         "10,000 does not count against it.",
         _cheapness,
     ),

@@ -16,6 +16,7 @@ from mia.benchmark.runs import Run, load_run, recorded_folder
 from mia.training.datasets import Dataset, load_dataset, take_pool
 from mia.training.download import DataUnavailableError
 from mia_book.style import NAMES, PHONE_WIDTH, WIDTH
+from mia_book.summaries import deepest
 
 SCORE, COUNT = "influence", 8  # of the recorded figures
 SENTENCES = "sst2-bert-probe"
@@ -33,7 +34,7 @@ _LABELS_KEPT = 10  # at each end of each score
 def ends(run: Run, score: str, count: int) -> dict[str, pd.DataFrame]:
     """The first target's highest- and lowest-scored members: record, score and success rate."""
     table = run.tables["scores"].sort_values(score, ascending=False, kind="stable")
-    rates = run.tables["asr"]["lira"].to_numpy()[table["record"]]
+    rates = run.tables["asr"][deepest(run)].to_numpy()[table["record"]]
     table = table[["record", score]].assign(success=rates)
     return {"Highest": table.head(count), "Lowest": table.tail(count)}
 
@@ -57,13 +58,13 @@ def pool_of(run: Run, *, download: bool = False) -> Dataset:
 
 
 def _short(label: str) -> str:
-    return label.replace("_", " ").split("(")[0].replace("immature granulocyte", "imm. gran.")[:13]
+    return "imm. gran." if label.startswith("immature") else label.replace("_", " ")[:13]
 
 
 def _draw(run: Run, data: Dataset, score: str, count: int, layout: str) -> Image.Image:
     width, columns = _LAYOUTS[layout]
     rows = -(-count // columns)
-    figure = Figure((width, 2 * (0.25 + 1.22 * rows)), dpi=_DPI, layout="constrained")
+    figure = Figure((width, 2 * (0.3 + 1.22 * rows)), dpi=_DPI, layout="constrained")
     chosen = ends(run, score, count)
     for half, (end, table) in zip(
         figure.subfigures(2, squeeze=False).flat, chosen.items(), strict=True

@@ -17,9 +17,6 @@ from mia_book import parameters
 from mia_book.display import escaped
 from mia_book.notebooks import for_jupyter
 
-_LONGEST_COLUMN = 34  # characters, past which a column wraps in print
-_MOST_ROWS = 10  # past which a table may break across pages
-
 
 @dataclass
 class Page:
@@ -50,17 +47,11 @@ def _table(facts: Mapping[str, Any], anchor: str) -> str:
         [escaped(cell).replace(" ± ", "\xa0±\xa0") for cell in row] for row in (columns, *rows)
     ]
     for line, above, row in zip(lines[2:], rows, rows[1:], strict=False):
-        line[0] *= row[0] != above[0]  # a group is named once
+        if row[0] == above[0]:
+            line[0] = "&nbsp;"  # a group is named once
     lines.insert(1, ["---"] * len(columns))
-    # LaTeX is told the widths, since it would let a long cell run off the page.
-    widths = [
-        3 + max(min(max(map(len, cells)), _LONGEST_COLUMN), *map(len, ["", *head.split()]))
-        for head, *cells in zip(columns, *rows, strict=True)
-    ]
-    options = f"{anchor}:widths: {' '.join(map(str, widths))}\n"
-    options += ":class: longtable\n" * (len(rows) > _MOST_ROWS)
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f":::{{table}} {facts['caption']}\n{options}\n{body}\n:::"
+    return f":::{{table}} {facts['caption']}\n{anchor}\n{body}\n:::"
 
 
 def _markdown(facts: Mapping[str, Any], output: Any, page: Page, *, anchored: bool) -> str:
@@ -79,8 +70,7 @@ def _markdown(facts: Mapping[str, Any], output: Any, page: Page, *, anchored: bo
 def _rerun_section(page: Page, for_print: bool) -> str:
     command = f"```console\n$ {parameters.command(page.name, page.values)}\n```"
     flags = [
-        f"`{parameters.flag(name, value)}`: {escaped(meaning)}"
-        for name, value, meaning in page.parameters()
+        f"`{parameters.flag(name, value)}`: {meaning}" for name, value, meaning in page.parameters()
     ]
     if for_print:
         return f"```{{rubric}} Rerun this chapter\n```\n\n{command}\n\n{'. '.join(flags)}."

@@ -14,7 +14,7 @@ from mia.benchmark.comparison import OTHER_HALF, SECOND_SET
 from mia.benchmark.headline import mean_and_spread
 from mia.benchmark.runs import Run
 from mia_book.style import COLOURS, GREY, NAMES, colour_bar, panels, shared_legend
-from mia_book.summaries import departure, labelled
+from mia_book.summaries import labelled
 
 CHECKS = (SECOND_SET, OTHER_HALF)
 
@@ -35,8 +35,8 @@ def summarised(table: pd.DataFrame, scores: Iterable[str]) -> dict[str, str]:
 
 def title_with_scale(axes: Axes, run: Run) -> None:
     """Say on a panel which run it shows."""
-    title = f"{run.title}\n({note})" if (note := departure(run)) else run.title
-    axes.set_title(title, parse_math=False)
+    title = labelled(run)
+    axes.set_title(title if len(title) < 34 else title.replace(" (", "\n("), parse_math=False)
 
 
 def draw_recall(axes: Axes, curves: Mapping[str, pd.DataFrame], lead: str, least: float) -> None:
@@ -67,7 +67,7 @@ def draw_recall(axes: Axes, curves: Mapping[str, pd.DataFrame], lead: str, least
 
 def recall_curves(runs: Mapping[str, Run], attack: str, scores: Sequence[str]) -> Figure:
     """Top-k recall against k, with a panel for each run. It starts where the top has 4 records."""
-    figure, grid = panels(len(runs), height=2.25 if len(runs) > 2 else 3.3)
+    figure, grid = panels(len(runs), height=2.35 if len(runs) > 2 else 3.3)
     for axes, run in zip(grid, runs.values(), strict=True):
         table = run.tables["curves"]
         enough = (table["truth_percent"] / 100 * run.manifest["pool"] / 2).round() >= 4
@@ -100,6 +100,7 @@ def scatter_by_success(axes: Axes, run: Run, attack: str = "lira") -> None:
     style: dict[str, Any] = {"cmap": "viridis", "norm": scale, "lw": 0, "rasterized": True}
     points = axes.scatter(table["loss"], table["influence"], 5, table["asr"], **style)
     axes.set(xscale="log", yscale="log", xlabel=NAMES["loss"], ylabel=NAMES["influence"])
+    axes.tick_params(which="minor", labelbottom=False, labelleft=False)
     # A few near-zero losses would otherwise take most of the panel.
     axes.set_xlim(table["loss"].quantile(0.02), 2 * table["loss"].max())
     axes.set_ylim(table["influence"].quantile(0.02), 2 * table["influence"].max())

@@ -13,7 +13,7 @@ def is_reduced(run: Run) -> bool:
     return bool(run.manifest["overrides"]) or run.manifest["scale"] != "paper"
 
 
-def departure(run: Run) -> str:
+def _departure(run: Run) -> str:
     """What a reader must know of the run's scale and data. It is empty at full size."""
     scale = "custom" if run.manifest["overrides"] else "reduced" * is_reduced(run)
     return ", ".join(filter(None, [scale, "rebuilt data" * run.manifest["rebuilt_data"]]))
@@ -21,7 +21,7 @@ def departure(run: Run) -> str:
 
 def labelled(run: Run) -> str:
     """The run's title, with its departure."""
-    return f"{run.title} ({note})" if (note := departure(run)) else run.title
+    return f"{run.title} ({note})" if (note := _departure(run)) else run.title
 
 
 def size_of(run: Run) -> str:

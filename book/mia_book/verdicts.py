@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-HOLDS, CLOSE, FAILS, PARTLY = "holds", "too close to call", "does not hold", "holds in part"
+HOLDS, CLOSE, FAILS, MOSTLY = "holds", "too close to call", "does not hold", "mostly holds"
 _SIGMAS = 2
 _MOST_NAMED = 3
 
@@ -65,11 +65,11 @@ class Verdict:
 
     @property
     def standing(self) -> str:
-        """`HOLDS`, `PARTLY`, `FAILS` or `CLOSE`. A reduced run counts only in favour."""
+        """`HOLDS`, `MOSTLY`, `FAILS` or `CLOSE`. A reduced run counts only in favour."""
         holding = len(self.by_outcome[HOLDS])
         against, close = (sum(c.is_full_size for c in self.by_outcome[o]) for o in (FAILS, CLOSE))
         if against:
-            return PARTLY if holding else FAILS
+            return MOSTLY if holding > against + close else FAILS
         return HOLDS if holding > close else CLOSE
 
     @property

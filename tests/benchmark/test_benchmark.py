@@ -12,13 +12,13 @@ from sklearn.preprocessing import scale
 import mia
 from mia._files import digest
 from mia.attacks import lira, rmia, success_rate
-from mia.benchmark import Run, evaluate_score, load_run, run_benchmark
+from mia.benchmark import evaluate_score, load_run, run_benchmark
 from mia.benchmark.comparison import contrast
 from mia.benchmark.full_influence import full_influence
 from mia.benchmark.ground_truth import threshold_power
 from mia.benchmark.headline import recalls
 from mia.benchmark.prediction import RECORD_FPR
-from mia.benchmark.runs import differences, paper_runs, recorded_folder
+from mia.benchmark.runs import differences, recorded_folder
 from mia.benchmark.settings import load_setting, paper_settings
 from mia.benchmark.shadows import Shadows
 from mia.cli import main
@@ -27,7 +27,6 @@ from mia.training.encoding import Encoded
 from mia.training.ensemble import Ensemble
 from mia.training.networks import build
 from mia.training.recipe import ModelId, Recipe
-from mia_book.claims import CLAIMS, FAILS, HOLDS, UNSURE, Claim, Finding, judge
 
 SMALL = ["--shadows", "48", "--targets", "2", "--attack", "lira"]
 
@@ -183,18 +182,6 @@ def test_a_contrasts_error_covers_its_spread_over_whole_experiments():
     assert 0.8 < errors.mean() / gains.std() < 1.4
 
 
-@pytest.mark.parametrize(
-    ("values", "verdict"), [((3, 4), HOLDS), ((3, 1), UNSURE), ((3, -3), FAILS), ((3,), UNSURE)]
-)
-def test_a_verdict_follows_its_findings(values, verdict):
-    claim = Claim("", "", lambda name, run: [Finding(name, "", run.manifest["value"], 1)])
-    runs = {n: Run({"value": v, "overrides": {}}, {}) for n, v in zip("ab", values, strict=False)}
-    assert judge(claim, runs, ["a", "b"])[0] == verdict
-    for run in runs.values():
-        run.manifest["overrides"] = {"pool": 8}
-    assert judge(claim, runs, ["a", "b"])[0] == (UNSURE if verdict == FAILS else verdict)
-
-
-def test_every_claim_has_findings_in_the_recorded_runs():
-    runs = paper_runs()
-    assert all(judge(claim, runs, paper_settings())[1] for claim in CLAIMS)
+def test_only_the_papers_settings_are_said_to_be_at_its_scale():
+    scales = [load_run(name).short_scale for name in ("digits", "energy-mlp", "cifar10-cnn")]
+    assert scales == ["full", "paper", "cpu"]

@@ -66,6 +66,15 @@ def test_only_what_changed_runs_again_and_a_failure_keeps_the_last_book(toy, cap
     assert build("--results", "book/results")[1] == ["one", "two"]
 
 
+def test_a_retired_page_may_still_be_named(toy, capsys):
+    with (toy / "_config.yml").open("a") as config:
+        config.write("\nmia_retired_pages: {old: mia run one}")
+    assert len(book._plan(toy, None, {"old.size": "3"})) == 2
+    assert "mia run one" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="older.size"):
+        book._plan(toy, None, {"older.size": "3"})
+
+
 def test_a_run_is_kept_with_its_parameters_beside_earlier_ones(toy):
     assert main(["run", "one"]) == main(["run", "one", "-p", "size", "4"]) == 0
     (path,) = toy.glob("runs/notebooks/one-*.ipynb")

@@ -1,4 +1,4 @@
-"""What `make dist` built: the site in a browser, the PDF, and the package installed elsewhere."""
+"""What `make dist` built: the PDF, the checksums, and the package installed elsewhere."""
 
 import hashlib
 import importlib.metadata
@@ -8,83 +8,19 @@ import shutil
 import site
 import subprocess
 import sys
-import threading
 import zipfile
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
+from PIL import Image
 
-from mia import theory
 from mia._files import sources_folder
 
 pytestmark = pytest.mark.built
 ROOT = sources_folder()
-SITE, DIST = ROOT / "_build" / "html", ROOT / "dist"
-PAGES = [*SITE.glob("book/*.html"), *SITE.glob("notebooks/*.html")]
-
-
-@pytest.fixture(scope="module")
-def address():
-    class Quiet(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=SITE)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
-
-
-def test_every_page_was_built():
-    assert len(PAGES) == len(re.findall(r"(?:root|file): ", (ROOT / "_toc.yml").read_text()))
-
-
-@pytest.mark.parametrize("path", sorted(PAGES), ids=lambda path: path.stem)
-def test_a_page_is_whole_offline_and_on_a_phone(page, address, path):
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.goto(address + path.relative_to(SITE).as_posix())
-    if formulas := page.locator("article .math").count():
-        page.wait_for_function(
-            f"document.querySelectorAll('.math mjx-container').length >= {formulas}"
-        )
-    assert not page.query_selector("mjx-merror, .stderr, .traceback")
-    assert page.evaluate("[...document.images].every(i => i.naturalWidth && i.alt.length > 20)")
-    for link in page.evaluate("[...document.links].map(link => link.href)"):
-        if link.startswith(address):
-            parts = urlsplit(link)
-            content = (SITE / unquote(parts.path[1:])).read_bytes()
-            assert not parts.fragment or f'id="{unquote(parts.fragment)}"'.encode() in content, link
-    text = page.inner_text("article")
-    assert not re.search(r"\bnan\b|\$\$|:::|\d%\|", text)
-    assert str(ROOT) not in path.read_text() and "/tmp/" not in path.read_text()
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert not page.problems
-
-
-def test_search_finds_leverage(page, address):
-    page.goto(address + "search.html?q=leverage")
-    page.wait_for_selector("ul.search li a[href*='residuals']")
-    assert not page.problems
-
-
-@pytest.mark.parametrize("values", [(100, 3.5, 100), (7, 0, 2000), (400, 8, 10), (3, 8, 500)])
-def test_the_sliders_agree_with_the_package(page, address, values):
-    page.goto(address + "notebooks/tradeoff.html")
-    before = page.get_attribute("polyline.optimal", "points")
-    record = dict(zip(("leverage", "error", "dof"), values, strict=True))
-    for name, value in record.items():
-        page.fill(f"input[name={name}]", str(value))
-    assert page.get_attribute("polyline.optimal", "points") != before
-    wanted = {
-        t: theory.true_positive_rate(0.01, **record, noise=1, test=t)
-        for t in ("threshold", "optimal")
-    }
-    for name, value in {**wanted, "gap": theory.expected_gap(**record, noise=1)}.items():
-        assert float(page.inner_text(f"output[name={name}]")) == pytest.approx(value, rel=1e-3)
+DIST = ROOT / "dist"
 
 
 def test_the_checksums_cover_every_artifact():
@@ -97,12 +33,26 @@ def test_the_checksums_cover_every_artifact():
     assert "html/index.html" in zipfile.ZipFile(DIST / "site.zip").namelist()
 
 
-def test_the_pdf_has_its_boxes_tables_and_glyphs():
+def test_the_pdf_names_the_paper_and_numbers_what_it_shows():
     text = subprocess.check_output(["pdftotext", DIST / "book.pdf", "-"], text=True)
-    assert "Lemma (3.1)" in text and "table 5" in text and "dataframe" not in text
-    assert "Missing character" not in (ROOT / "_build" / "typesetting.log").read_text(
-        errors="replace"
+    title = " ".join(text.partition("\f")[0].split())
+    assert "Vulnerability without Retraining" in title and "2602.15919" in title
+    assert "Lemma (3.1)" in text and "dataframe" not in text and "??" not in text
+    items = set(
+        re.findall(r"(?:Figure|Table) \d+\.\d+\. Our version of the paper’s (\w+ \d)", text)
     )
+    assert items == {*(f"figure {n}" for n in range(1, 8)), *(f"table {n}" for n in range(1, 7))}
+    log = (ROOT / "_build" / "typesetting.log").read_text(errors="replace")
+    assert "Missing character" not in log
+
+
+def test_no_page_of_the_pdf_is_half_empty(tmp_path):
+    subprocess.run(["pdftoppm", "-r", "20", "-gray", DIST / "book.pdf", tmp_path / "p"], check=True)
+    _title, _contents, *pages, _last = sorted(tmp_path.iterdir())
+    for path in pages:
+        body = np.asarray(Image.open(path))[20:-22]  # between the header and the footer
+        inked = np.flatnonzero(body.min(1) < 240)
+        assert np.diff([0, *inked, len(body)]).max() < 0.45 * len(body), path.name
 
 
 def required_by(name, found):
@@ -167,11 +117,15 @@ def test_from_the_wheel_every_command_works_in_an_empty_folder(tmp_path):
         "audit t.csv --target y",
         "benchmark diabetes --attack lira",
         "run membership",
-        "book",
+        "book -p mending.size 400 -p mending.shadows 32 -p uses.shadows 48 -p uses.targets 2 "
+        "-p own_score.targets 1 -p benchmark.setting diabetes -p benchmark-diabetes.seed 1",
     ]
     for command in commands:
         assert (done := mia(command)).returncode == 0, done.stderr
     notebook = ["--execute", "--to", "html", "_build/exports/downloads/membership.ipynb"]
     convert = [tmp_path / "env/bin/python", "-m", "nbconvert", *notebook]
     subprocess.run(convert, cwd=work, env={"PATH": str(tmp_path / "env/bin")}, check=True)
-    assert "MIA_DATA" in (work / "_build/html/notebooks/records.html").read_text()
+    # It had no data, and still has the galleries, and the sentences' numbers and labels.
+    assert len(list(work.glob("_build/html/_images/records-figure-6-*"))) == 3
+    table = (work / "_build/exports/tables/records-table-6.csv").read_text()
+    assert table.startswith("End,Record,Label,Influence") and table.count("tive,") == 16

@@ -1,6 +1,7 @@
 """The theory chapters at another seed. Each of their checks must also catch a wrong formula."""
 
 import json
+import re
 
 import matplotlib
 import numpy as np
@@ -9,7 +10,7 @@ import sympy
 
 from mia.auditing.provenance import TRACK_RECORD
 from mia.benchmark import load_run
-from mia_book import network_accuracy, network_tuning, notebooks
+from mia_book import network_accuracy, network_tuning, notebooks, parameters
 from mia_book.checks import Checks
 from mia_book.network_cases import recorded
 from mia_book.refit_accuracy import measure_accuracy
@@ -22,19 +23,30 @@ def run(name, **values):
     matplotlib.use("agg")
     scope = {}
     for cell in notebooks.read(notebooks.locate(name)).cells:
-        if cell.cell_type == "code":
+        if cell.cell_type == "code" and "solution" not in cell.metadata.get("tags", ()):
             exec(cell.source, scope)
             if "parameters" in cell.metadata.get("tags", ()):
                 scope.update(values)
             scope["show_figure"] = lambda figure, *_: matplotlib.pyplot.close(figure)
-    return scope["checks"]
+    return scope
 
 
 @pytest.mark.parametrize("name", ["residuals", "gap", "tradeoff", "scores", "assumptions"])
 def test_every_check_passes_and_would_fail_on_a_wrong_formula(name):
-    checks = run(name, seed=1)
+    checks = run(name, seed=1)["checks"]
     assert {check.kind for check in checks} == {"symbolic", "numeric"}
     assert [check for check in checks if check.catches is None] == []
+
+
+@pytest.mark.parametrize(
+    "name", ["membership", "residuals", "gap", "tradeoff", "scores", "assumptions"]
+)
+def test_a_chapter_runs_as_its_exercises_ask(name):
+    path = notebooks.locate(name)
+    asked = re.findall(rf"`mia run {name} -p (\w+) (\S+)`", path.read_text())
+    assert len(asked) >= 2
+    for key, text in asked:
+        run(name, **parameters.check(name, notebooks.read(path), {key: text}))
 
 
 @pytest.mark.parametrize("values", [{"n": 12, "p": 10}, {"noise": 0}])
