@@ -62,7 +62,6 @@ sphinx:
     napoleon_use_param: false
     napoleon_use_rtype: false
     nb_merge_streams: true
-    smartquotes_action: q
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
     nitpick_ignore_regex: [["py:.*", ".*"]]
@@ -74,7 +73,7 @@ sphinx:
     latex_elements:
       papersize: a4paper
       extraclassoptions: openany,oneside
-      figure_align: "!htbp"
+      figure_align: htbp
       makeindex: ""
       fncychap: ""
       fvset: \fvset{fontsize=\footnotesize}

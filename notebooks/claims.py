@@ -43,6 +43,7 @@ for name, standing in {"hold": HOLDS, "mostly-hold": MOSTLY, "fail": FAILS, "ope
             lines.append(
                 f"- *{CLAIMS[key].statement}* Claim {key} {'is ' * (verdict.grade == CLOSE)}{verdict.grade}."
                 + f" Against it: {'; '.join(against)}." * bool(against and len(verdict.cases) > 1)
+                + " The rest are too close to call." * (verdict.grade != standing == CLOSE)
             )
     say("\n".join(lines) or "None of the paper's claims stands here.", f"claims-that-{name}")
 
@@ -107,7 +108,7 @@ def on_the_spread():
     spreads = recalls(run, deepest(run), 1, 1)[SHOWN_SCORES].std()
     return (
         f"That top is {max(1, round(run.manifest['pool'] / 200))} records, and the standard deviations are "
-        f"{spreads.min():.2f} to {spreads.max():.2f}. Two sets of shadows agree well there, so the noise is not the truth's."
+        f"{spreads.min():.2f} to {spreads.max():.2f}."
     )
 
 
@@ -143,9 +144,9 @@ for number, keys in groupby(CLAIMS, lambda key: key[0]):
                 cells.setdefault(case.setting, {})[f"{f.what} {part.heading}".strip()] = (
                     f"{f.value:z.{digits}f} ± {f.error:.{digits}f} ({MARKS[f.outcome]})"
                 )
-    if number in REMARKS:
-        say(REMARKS[number]())
     if cells:
+        if number in REMARKS:
+            say(REMARKS[number]())
         show_table(
             pd.DataFrame(cells).T.rename_axis("Setting"),
             f"claim-{number}",

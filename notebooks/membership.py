@@ -77,7 +77,7 @@ show_figure(
 figure, (axes,) = panels(height=2.5)
 axes.hist(success, 40, color=GREY)
 axes.axvline(success.mean(), color=BLACK, label="Mean")
-axes.plot(success[order[-5:]], [3] * 5, "v", color=MEMBER, label="The five most exposed")
+axes.plot(success[order[-5:]], [3] * 5, "v", color=MEMBER, label="Top five")
 axes.set(xlabel="Attack success rate", ylabel="Records")
 axes.legend()
 show_figure(

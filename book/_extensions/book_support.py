@@ -80,6 +80,12 @@ def parts_in_print(app, tree, _name):
             start.insert(0, nodes.raw("", f"\\part{{{caption}}}", format="latex"))
 
 
+def values_as_code(_app, _kind, _name, _object, _options, lines):
+    """A docstring's "auto" is there to be pasted, so its quotation marks stay straight."""
+    value = r'(?<![^\s(])("[\w-]+")(?![^\s.,:;)])'
+    lines[:] = [line if ">>>" in line else re.sub(value, r"``\1``", line) for line in lines]
+
+
 def drop_thebe(_app, _name, _template, context, _tree):
     """No page has live cells, and Jupyter Book's script for them is added twice and fails."""
     scripts = context.get("script_files", [])
@@ -92,5 +98,6 @@ def setup(app):
     app.connect("doctree-resolved", tables_in_print)
     app.connect("doctree-resolved", title_boxes_in_print)
     app.connect("doctree-resolved", parts_in_print)
+    app.connect("autodoc-process-docstring", values_as_code, priority=900)
     app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}

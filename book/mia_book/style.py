@@ -85,7 +85,9 @@ def restack(figure: Figure) -> None:
         axes.set_subplotspec(place)
     extra = 0.0
     if figure.legends:
-        extra = 0.1 * len(figure.legends[0].texts)
+        labels = [text.get_text() for text in figure.legends[0].texts]
+        abreast = 2 if sum(sorted(map(len, labels))[-2:]) < 39 else 1
+        extra = 0.2 * len(labels) / abreast
         figure.legends[0].remove()
-        shared_legend(figure, 2)
+        shared_legend(figure, abreast)
     figure.set_size_inches(PHONE_WIDTH, max(height, 2.4) * len(own) + extra)

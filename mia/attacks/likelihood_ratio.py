@@ -83,6 +83,8 @@ def lira(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from mia.attacks import lira
     >>> rng = np.random.default_rng(0)
     >>> members = rng.random((100, 50)) < 0.5
     >>> ratios = lira(rng.normal(size=members.shape) + 10 * members, members)

@@ -50,6 +50,7 @@ def top_k_recall(
     A top share holds max(1, round(share × records)) records. The result is the expectation over
     independent random tie-breaks, so the records' order cannot matter.
 
+    >>> from mia.attacks import top_k_recall
     >>> top_k_recall([4, 3, 2, 1], [1, 1, 1, 1], 0.25, 0.5)
     0.5
     """

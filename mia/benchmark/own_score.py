@@ -28,10 +28,14 @@ class Target:
     ----------
     model : torch.nn.Module
         In evaluation mode. Its last layer is ``model.head``.
-    inputs, targets : numpy.ndarray
+    inputs : numpy.ndarray
         The members, as the model reads them.
-    features, outputs : numpy.ndarray
-        The last layer's input and output.
+    targets : numpy.ndarray
+        Their labels or values.
+    features : numpy.ndarray
+        The last layer's input.
+    outputs : numpy.ndarray
+        Its output.
     epoch_losses : numpy.ndarray or None
         Epochs × members. None for a model that is fitted in closed form.
     """

@@ -45,8 +45,8 @@ class Run:
 
     @property
     def short_scale(self) -> str:
-        """The scale's name for a table: "custom" if the run departs from its setting, and "full"
-        for the full size of a setting that the paper does not have."""
+        """The scale's name for a table. It is "custom" if the run departs from its setting, and
+        "full" for the full size of a setting that the paper does not have."""
         facts = self.manifest
         name = "custom" if facts["overrides"] else facts["scale"]
         if name == "paper" and facts["setting"] not in paper_settings():

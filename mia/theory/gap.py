@@ -21,6 +21,7 @@ def expected_gap(
     With several outputs, pass ‖ε‖ as `error` and the root of the noise covariance's trace as
     `noise`.
 
+    >>> from mia.theory import expected_gap
     >>> round(float(expected_gap(leverage=12, error=2, noise=1.5, dof=30)), 6)
     2.505287
     """

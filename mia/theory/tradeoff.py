@@ -120,6 +120,7 @@ def true_positive_rate(
     which accepts an interval of losses and does better when ε² > σ²h̄/k and `fpr` is small.
     Both take V as n − p, unless `finite_sample` asks for the threshold test's exact curve.
 
+    >>> from mia.theory import true_positive_rate
     >>> record = dict(leverage=100, error=3, noise=1, dof=100)
     >>> round(float(true_positive_rate(0.01, **record)), 3)
     0.05

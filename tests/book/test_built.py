@@ -43,7 +43,7 @@ def test_the_pdf_names_the_paper_and_numbers_what_it_shows():
     )
     assert items == {*(f"figure {n}" for n in range(1, 8)), *(f"table {n}" for n in range(1, 7))}
     log = (ROOT / "_build" / "typesetting.log").read_text(errors="replace")
-    assert "Missing character" not in log
+    assert "Missing character" not in log and "while \\output is active" not in log
 
 
 def test_no_page_of_the_pdf_is_half_empty(tmp_path):
