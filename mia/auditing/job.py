@@ -1,5 +1,6 @@
 """What a user said of a model's training, and so how any model trained that way is audited."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -205,9 +206,12 @@ class Job:
 
 def check_unseen(held_out: Labelled, members: Labelled) -> Labelled:
     """Refuse a holdout that is the training records over again."""
-    known, outputs = {row.tobytes() for row in members.reading.outputs}, held_out.reading.outputs
+    known = Counter(row.tobytes() for row in members.reading.outputs)
+    outputs = held_out.reading.outputs
     count, seen = len(outputs), sum(row.tobytes() in known for row in outputs)
-    if count < 2 or (seen > count / 2 and len(known) > len(members.targets) / 2):
+    # Good-Turing: an unseen record gives a new output as often as a member's output is unique.
+    expected_new = count * list(known.values()).count(1) / known.total()
+    if count < 2 or (count - seen < expected_new / 2 and len(known) > known.total() / 2):
         raise ValueError(
             f"holdout has {count} records, and {seen} of them give a training record's very "
             "output. Pass at least two records, and only ones that the model never saw."

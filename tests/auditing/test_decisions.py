@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import nn
@@ -96,6 +97,18 @@ def test_a_holdout_of_the_same_people_is_refused(tmp_path, monkeypatch, capsys):
             main(f"audit a.csv --target ill --person patient_id --holdout {name}.csv".split()) == 1
         )
         assert message in capsys.readouterr().err
+
+
+def test_a_holdout_may_share_a_coarse_models_outputs_but_not_its_records():
+    rng = np.random.default_rng(0)
+    inputs, labels = rng.integers(8, size=(2300, 3)), rng.integers(2, size=2300)
+    train, unseen = (inputs[:300], labels[:300]), (inputs[300:], labels[300:])
+    model = RandomForestClassifier(12, min_samples_leaf=15, random_state=0).fit(*train)
+    own, others = (model.predict_proba(part[0])[:, 0] for part in (train, unseen))
+    assert np.isin(others, own).mean() > 0.5 and len(set(own)) > 150
+    assert mia.audit(model, *train, holdout=unseen).info["quality"]
+    with pytest.raises(ValueError, match="never saw"):
+        mia.audit(model, *train, holdout=(inputs[:400], labels[:400]))
 
 
 def test_renumbered_records_are_not_matched():

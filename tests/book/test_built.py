@@ -29,7 +29,8 @@ def test_the_checksums_cover_every_artifact():
     assert sums == {
         str(f.relative_to(DIST)): hashlib.sha256(f.read_bytes()).hexdigest() for f in files
     }
-    assert {f.suffix for f in files} == {".zip", ".pdf", ".ipynb", ".csv", ".tex", ".whl", ".gz"}
+    kinds = {".zip", ".pdf", ".ipynb", ".html", ".csv", ".tex", ".whl", ".gz"}
+    assert {f.suffix for f in files} == kinds
     assert "html/index.html" in zipfile.ZipFile(DIST / "site.zip").namelist()
 
 

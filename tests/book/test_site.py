@@ -71,7 +71,7 @@ def test_a_page_is_whole_offline_on_a_desk_and_on_a_phone(visit, address, name):
             content = (SITE / unquote(parts.path[1:])).read_bytes()
             assert not parts.fragment or f'id="{unquote(parts.fragment)}"'.encode() in content, link
     assert not re.search(r"\bnan\b|\$\$|:::|\d%\||\S{300}|\d\.\d{9}", page.inner_text("article"))
-    assert not re.search(r"“(auto|exact|tuned)”", page.inner_text("article"))
+    assert not re.search(r"“(auto|exact|tuned|cpu)”|``", page.inner_text("article"))
     source = (SITE / f"{name}.html").read_text()
     assert str(ROOT) not in source and "/tmp/" not in source
     assert "independent" in page.inner_text("footer.bd-footer-content")
