@@ -58,7 +58,6 @@ sphinx:
         An independent companion to <a href="https://arxiv.org/abs/2602.15919">the paper</a> by
         Valentin Dorseuil, Jamal Atif and Olivier Cappé, who have not reviewed or endorsed it.
     myst_heading_anchors: 3
-    napoleon_preprocess_types: true
     napoleon_use_ivar: true
     napoleon_use_param: false
     napoleon_use_rtype: false

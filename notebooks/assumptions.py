@@ -201,7 +201,7 @@ show_figure(
 show_table(
     pd.DataFrame(rows).T.rename_axis("World"),
     "broken",
-    "What holds in each world, over the grid of records. The last column stays high where the first two go wrong: the order outlasts the level.",
+    "What holds in each world, over the grid of records. With heavy tails or unequal noise, the order in the last column outlasts the level. With p near n, both suffer.",
 )
 
 # %% [markdown]

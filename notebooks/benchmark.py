@@ -91,7 +91,10 @@ show_figure(
 # **Top-k recall** is the share of the truly most exposed $k$ percent that a score also ranks in its
 # own top $k$ percent. The tables are kinder, and look for the top 1% within a score's top 5%. The row "Other shadows" ranks
 # the records by a second, independent ground truth. Where it is low, [the truth is noisy](ground_truth.ipynb),
-# and every recall understates its score. [LT-IQR and attack accuracy](attack_accuracy.ipynb) come later.
+# and every recall understates its score.
+#
+# The paper's baselines are a record's **loss**, the **norm of its gradient**, here in the last layer's weights, and the **entropy** of
+# its predicted classes. [LT-IQR](attack_accuracy.ipynb#does-it-rank-better) is a rival, and [attack accuracy](attack_accuracy.ipynb) is our own score.
 
 # %%
 found, ranks = recalls(run, attack), correlations(run, attack)
@@ -110,6 +113,11 @@ show_table(
     "Recall of the attack's top 1% within each score's top 5%, where chance is 0.05, and the rank "
     "correlation over all members, as the mean ± standard deviation over targets. A score earns its place by beating the loss.",
 )
+if (own := found["attack_accuracy"].mean()) < found["loss"].mean():
+    say(
+        f"Our attack accuracy finds {own:.2f} here, which is less than the loss. It does worst on "
+        "[networks that fit every record](embeddings.ipynb#where-one-model-cannot-tell)."
+    )
 show_figure(
     recall_curves({setting: run}, attack, ["loss", "gradient_norm", "influence", "newton"]),
     "curves",

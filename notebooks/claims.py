@@ -34,19 +34,6 @@ show_table(
     "The verdicts. The last two columns count the other settings, so a claim with none against it has not been contradicted.",
 )
 
-# %% tags=["elsewhere"]
-for name, standing in {"hold": HOLDS, "mostly-hold": MOSTLY, "fail": FAILS, "open": CLOSE}.items():
-    lines = []
-    for key, verdict in verdicts.items():
-        if verdict.standing == standing:
-            against = [case.named() for case in verdict.by_outcome[FAILS] if case.is_full_size]
-            lines.append(
-                f"- *{CLAIMS[key].statement}* Claim {key} {'is ' * (verdict.grade == CLOSE)}{verdict.grade}."
-                + f" Against it: {'; '.join(against)}." * bool(against and len(verdict.cases) > 1)
-                + " The rest are too close to call." * (verdict.grade != standing == CLOSE)
-            )
-    say("\n".join(lines) or "None of the paper's claims stands here.", f"claims-that-{name}")
-
 # %% [markdown]
 # ## How we judge
 #
@@ -81,7 +68,7 @@ def on_the_probe():
     return (
         f"On the BERT probe influence less the loss is {gain:+.2f} ± {error:.2f}"
         + ", **the reverse of the paper's finding**" * (gain > 2 * error)
-        + ". Our optimiser there is our own choice. On Energy, [influence is the loss](recall.ipynb#on-energy-influence-is-the-loss). "
+        + ". Rule (b) judges that row, so a gain is marked *no*. Our optimiser there is our own choice. On Energy, [influence is the loss](recall.ipynb#on-energy-influence-is-the-loss). "
         "Our gradient norm is taken in the last layer's weights, and the release's in the input."
     )
 
@@ -90,7 +77,7 @@ def on_the_protocol():
     leads = [f for n in runs for f in lead_of_lira(n, runs, "left out") if f.what == "RMIA"]
     return (
         "**This depends on the protocol.** In-sample, every attack sees the answers. With the attacked model "
-        f"[left out](ground_truth.ipynb#which-attack), RMIA is ahead of LiRA in {sum(f.outcome == FAILS for f in leads)} of {len(leads)} settings."
+        f"[left out](../notebooks/ground_truth.ipynb#which-attack), RMIA is ahead of LiRA in {sum(f.outcome == FAILS for f in leads)} of {len(leads)} settings."
     )
 
 
@@ -112,11 +99,13 @@ def on_the_spread():
     )
 
 
-def on_batching():
-    least = min(costs(run)["batched_ratio"] for run in runs.values())
+def on_the_saving():
+    table = pd.DataFrame(map(costs, runs.values()))
+    plain, least = table["plain_ratio"], table["batched_ratio"].min()
     return (
+        f"The saving lies within that range in {plain.between(1e3, 1e4).sum()} settings, and above it in {(plain > 1e4).sum()}, which we count in favour. "
         "Our ridge regression is solved in closed form, so its shadows cost almost nothing. Against "
-        f"[batched training](cost.ipynb#how-much-cheaper), the saving falls as low as a factor of {rounded(least)}."
+        f"[batched training](../notebooks/cost.ipynb#how-much-cheaper), the saving falls as low as a factor of {rounded(least)}."
     )
 
 
@@ -126,7 +115,7 @@ REMARKS = {
     "4": on_the_protocol,
     "5": on_the_truth,
     "6": on_the_spread,
-    "8": on_batching,
+    "8": on_the_saving,
 }
 MARKS = {HOLDS: "yes", CLOSE: "close", FAILS: "no"}
 for number, keys in groupby(CLAIMS, lambda key: key[0]):
@@ -152,3 +141,19 @@ for number, keys in groupby(CLAIMS, lambda key: key[0]):
             f"claim-{number}",
             f"The quantities in the rule for claim {number}, ± one standard error. Each is marked by whether it meets its rule, so look for those not marked *yes*.",
         )
+
+# %% tags=["elsewhere"]
+QUALIFIED = ("4", "5", "8")  # verdicts that would mislead without their remark
+for name, standing in {"hold": HOLDS, "mostly-hold": MOSTLY, "fail": FAILS, "open": CLOSE}.items():
+    lines = []
+    for key, verdict in verdicts.items():
+        if verdict.standing == standing:
+            against = [case.named() for case in verdict.by_outcome[FAILS] if case.is_full_size]
+            lines.append(
+                f"- *{CLAIMS[key].statement}* Claim {key} {'is ' * (verdict.grade == CLOSE)}{verdict.grade}."
+                + f" Against it at full size: {'; '.join(against)}."
+                * bool(against and len(verdict.cases) > 1)
+                + " The rest are too close to call." * (verdict.grade != standing == CLOSE)
+                + (f" {REMARKS[key]()}" if key in QUALIFIED and verdict.cases else "")
+            )
+    say("\n".join(lines) or "None of the paper's claims stands here.", f"claims-that-{name}")

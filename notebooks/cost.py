@@ -46,7 +46,8 @@ show_table(
 # That depends on how the shadows are trained. The paper trains each model on its own, and runs a
 # frozen backbone in every epoch. We time a short stretch of such a **plain** loop and scale it up.
 # Our own training is **batched**: it runs a backbone once, and fits many small models as one problem.
-# Convolutional networks still train one at a time, and gain from bfloat16 or faster kernels instead.
+# Convolutional networks still train one at a time, and [the package's trainer gains little on them](speed.ipynb#training-and-attacking).
+# Their recorded runs owe their gain to faster kernels that are not part of it.
 
 
 # %%
@@ -69,7 +70,7 @@ plain, batched = (
 )
 say(
     f"Scoring is {rounded(min(plain))} to {rounded(max(plain))} times cheaper than 200 plainly trained "
-    f"shadow models, and {rounded(min(batched))} to {rounded(max(batched))} times cheaper than our batched ones.",
+    f"shadow models, and {rounded(min(batched))} to {rounded(max(batched))} times cheaper than training them as fast as we could.",
     "cost-headline",
 )
 

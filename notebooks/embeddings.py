@@ -195,8 +195,8 @@ unseen = np.isin(list(runs), list(HELD_OUT))
 near = found.abs() <= TOLERANCE
 rates = pd.Series({run.title: worst(bands(run), "_tpr_printed") for run in runs.values()}).dropna()
 say(
-    f"For trained networks with a holdout, every band is within {TOLERANCE} in {near[~unseen].sum()} of {(~unseen).sum()} development settings and "
-    f"{near[unseen].sum()} of {unseen.sum()} held-out ones. "
+    f"For trained networks audited with `holdout=`, every band is within {TOLERANCE} in {near[~unseen].sum()} of {(~unseen).sum()} development settings and "
+    f"{near[unseen].sum()} of {unseen.sum()} that were held out from development. "
     f"The worst understatement is {-found.min():.2f}, on {found.idxmin()}. The true-positive rate is within {TOLERANCE} "
     f"for {(rates.abs() <= TOLERANCE).sum()} of the {len(rates)} where it can be measured, so a report marks it as rough.",
     "networks-headline",

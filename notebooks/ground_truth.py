@@ -101,7 +101,7 @@ show_table(
     by_setting(deep, worth),
     "worth-table",
     "Newton's recall against each truth, and how many shadows match it. The scores are the same in the first two columns, "
-    "so what they gain is noise that the truth has lost.",
+    "so what they gain is noise that the truth has lost. The signed residual makes the regression's differ a little from the next chapter's.",
 )
 
 # %% [markdown]
@@ -121,7 +121,7 @@ show_table(
 # %%
 compared = {name: run for name, run in runs.items() if "attacks" in run.tables}
 for protocol, lesson in {
-    "left out": "Within a row, see how little parts LiRA from RMIA.",
+    "left out": "Within a row, LiRA and RMIA are close, and Shokri's attack is behind.",
     "in-sample": "What an attack gains over the last table is what it makes of seeing the answers.",
 }.items():
 
@@ -144,8 +144,8 @@ def largest_change(attack):
 
 others = [labelled(run) for name, run in runs.items() if name not in compared]
 say(
-    f"These runs did not treat the attacks alike, and are left out: {'; '.join(others)}. "
+    f"These runs did not record this comparison of means: {'; '.join(others)}. "
     * bool(others)
-    + f"The choice hardly moves a recall. Newton's changes by at most {largest_change('lira-in-sample'):.2f} with LiRA in-sample, "
+    + f"The protocol hardly moves a recall. Newton's changes by at most {largest_change('lira-in-sample'):.2f} with LiRA in-sample, "
     f"and by at most {largest_change('lira-signed'):.2f} if a regression's signal is the signed residual, and not the paper's squared error."
 )

@@ -103,8 +103,12 @@ show_table(
 )
 cost = tables["cost"].assign(ratio=lambda t: t["with_person"] / t["audit"])
 slowest = cost.loc[cost["ratio"].idxmax()]
+DATA = {
+    "Simulated patients": "simulated patients",
+    "California by map square": "real districts, with a square of the map as the person",
+}
 near = (cases["worst"].abs() <= AIM).groupby("data", sort=False).agg(["sum", "size"])
-counts = " and ".join(f"{a} of {b} cases on *{data}*" for data, (a, b) in near.iterrows())
+counts = " and ".join(f"{a} of {b} cases on {DATA[data]}" for data, (a, b) in near.iterrows())
 say(
     f"For people, every band is within {AIM} of a real attack in {counts}. None was held out. "
     f"The worst understatement is {-means.eval('predicted - measured').min():.2f}.",

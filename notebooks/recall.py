@@ -71,12 +71,12 @@ show_figure(
     "overview",
     "How much of LiRA's most exposed 1% is in a score's top 5%. Further right is better. Each row names how many shadows made its truth. A bar is a "
     "second LiRA, with the usual number of shadows. A cross is only one half of the shadows against the other, which understates LiRA. "
-    "*Reduced* means smaller than in the paper.",
+    "*Reduced* means smaller than in the paper, and *rebuilt* data is not the publisher's file. A *probe* trains only its last layer.",
     "A dot plot with a row for each setting, showing the recall of the loss, influence and Newton scores, and of a second LiRA.",
 )
 means = pd.DataFrame(recalls(run, deepest(run)).mean() for run in runs.values())
 say(
-    f"Over the paper's {len(runs)} settings, each against the deepest ground truth that we recorded, the top 5% of Newton's score holds "
+    f"Over the paper's {len(runs)} settings, each with the most shadows that we could train, the top 5% of Newton's score holds "
     f"{means['newton'].mean():.0%} of LiRA's most exposed 1% on average, from {means['newton'].min():.0%} to {means['newton'].max():.0%}. The "
     f"loss finds {means['loss'].mean():.0%}, and chance 5%.",
     "recall-headline",

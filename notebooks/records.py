@@ -2,7 +2,8 @@
 # # What exposed records look like
 #
 # Here are the records at both ends of one target's score. Under each image stand its label and LiRA's
-# success rate on it, in the deepest truth, which the score never saw.
+# success rate on it, in the deepest truth, which the score never saw. Look for odd or doubtful examples at the top,
+# and typical ones at the bottom.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -45,8 +46,26 @@ for name, credit in galleries.CREDITS.items():
     )
 
 # %% [markdown]
-# Look for odd or doubtful examples at the top, and typical ones at the bottom. The BERT probe leaks far less, so its
-# sentences differ less in their success rate.
+# ## What leverage adds to the loss
+#
+# Influence is roughly loss times leverage. So among records of equal loss, the higher one has more leverage.
+
+# %%
+figure, grid = panels(len(runs), height=2.15)
+for axes, run in zip(grid, runs.values(), strict=True):
+    scatter_by_success(axes, run)
+show_figure(
+    figure,
+    "figure-7",
+    "**Our version of the paper's figure 7.** One target's members, coloured by LiRA's success rate. Where bright "
+    "points lie along the upper edge of the band, leverage tells records of equal loss apart.",
+    "A scatter plot for each setting of influence against loss, with exposed records in bright colours.",
+)
+
+# %% [markdown]
+# ## Sentences
+#
+# The BERT probe leaks far less than the image models, so its two ends differ less in their success rate.
 
 # %%
 run = runs[galleries.SENTENCES]
@@ -75,21 +94,4 @@ show_table(
     "table-6",
     f"**Our version of the paper's table 6,** for {labelled(run)}. The attack is right {high:.0%} of the time on "
     f"the highest-scored, and {low:.0%} on the lowest. Sentences and labels: Socher et al. (2013). {source}",
-)
-
-# %% [markdown]
-# ## What leverage adds to the loss
-#
-# Influence is roughly loss times leverage. So among records of equal loss, the higher one has more leverage.
-
-# %%
-figure, grid = panels(len(runs), height=2.15)
-for axes, run in zip(grid, runs.values(), strict=True):
-    scatter_by_success(axes, run)
-show_figure(
-    figure,
-    "figure-7",
-    "**Our version of the paper's figure 7.** One target's members, coloured by LiRA's success rate. Where bright "
-    "points lie along the upper edge of the band, leverage tells records of equal loss apart.",
-    "A scatter plot for each setting of influence against loss, with exposed records in bright colours.",
 )

@@ -152,7 +152,7 @@ seen, unseen = (cases[cases["held_out"] == side]["worst"].abs() for side in (Fal
 say(
     f"For forests, boosting and other common models, every band is within {TOLERANCE} in {(seen <= TOLERANCE).sum()} of {len(seen)} "
     f"development cases and {(unseen <= TOLERANCE).sum()} of {len(unseen)} held-out ones. At worst a band is "
-    f"{-cases['lowest'].min():.2f} too low, or {cases['worst'].max():.2f} too high. On these small pools, a linear model's was up to "
+    f"{-cases['lowest'].min():.2f} too low, or {cases['worst'].max():.2f} too high. On the same small data sets, a linear model's was up to "
     f"{cases['worst']['linear'].max():.2f} too high.",
     "refits-headline",
 )

@@ -9,7 +9,7 @@
 # squares, once with the record and once without. Write $G = X^\top X$ for the others' Gram matrix.
 #
 # Each result in this part of the book is proved, derived again by SymPy, and tested against brute
-# force. If [a check](../book/checks.md) fails, the book does not build.
+# force. If [a check](../book/checks.md) fails, the book does not build. Results carry the numbers that they have in the paper.
 
 # %% tags=["parameters"]
 n: int = 40  # records, the attacked one included

@@ -65,6 +65,7 @@ print(result)
 # ## Verify
 #
 # The audit is an estimate. `mia.verify` trains 64 more models and attacks them, to see how far such estimates hold for your recipe.
+# Each has half of the records, so the numbers below are for those models, and not for yours.
 
 # %% tags=["show"]
 verified = mia.verify(model, X, y, train=train, holdout=(X_test, y_test))
@@ -74,7 +75,8 @@ for band in verified.info["verification"]["bands"]:
 # %% [markdown]
 # ## Mend
 #
-# A simpler model remembers less. We add weight decay, and compare. `quality` is the AUC on the held-out records.
+# A simpler model remembers less. We add weight decay, and compare. `quality` is the AUC on the held-out records, and
+# `confirmed` says whether the attack agreed with the audits in every band.
 
 # %% tags=["show"]
 from functools import partial
@@ -99,11 +101,15 @@ for audit in (verified, mended):
     print(audit.check(above=0.75, allow=0))
 
 # %% [markdown]
-# Where the attack beat the audit, the decision is yours. Hold the excess against the room below the limit, and
-# either mend further or accept it. The report says that you did.
+# Where the attack beat the audit, the decision is yours. Here we accept the caveat only if the highest risk stays under the limit
+# with the attack's excess added, and the report says that we did. The excess is a mean over a band, and one record can be further off. So
+# if a real release passes narrowly, mend further.
 
 # %% tags=["show"]
-verdict = mended.check(above=0.75, allow=0, accept_too_low=True)
+excess = max(band["measured"] - band["predicted"] for band in mended.info["verification"]["bands"])
+highest = float(mended.table["attack_accuracy"].max() + excess)
+print(f"With the excess, the highest risk is {highest:.3f}")
+verdict = mended.check(above=0.75, allow=0, accept_too_low=highest < 0.75)
 print(verdict.passed)
 mended.save("report.html", verdict=verdict)
 mended.save("audit.json")

@@ -98,6 +98,6 @@ def setup(app):
     app.connect("doctree-resolved", tables_in_print)
     app.connect("doctree-resolved", title_boxes_in_print)
     app.connect("doctree-resolved", parts_in_print)
-    app.connect("autodoc-process-docstring", values_as_code, priority=900)
+    app.connect("autodoc-process-docstring", values_as_code, priority=400)  # before napoleon
     app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}

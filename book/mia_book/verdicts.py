@@ -88,6 +88,10 @@ class Verdict:
         holding, close, against = (list(self.by_outcome[o]) for o in (HOLDS, CLOSE, FAILS))
         if len(holding) == len(self.cases) > 1:
             sentences = ["None is against it, or close."]
+        elif len(self.cases) == 1 and self.cases[0].is_full_size:
+            ((setting, findings, _),) = self.cases
+            values = ", ".join(f"{f.what} {f.value:+.2f}" for f in findings)
+            sentences = [f"That rests on {setting} alone: {values}."]
         else:
             is_few = len(holding) <= max(1, len(self.cases) / 2)
             groups = {

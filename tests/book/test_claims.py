@@ -14,7 +14,7 @@ RUNS = paper_runs()
 
 def verdict(full, reduced=()):
     cases = [(value, True) for value in full] + [(value, False) for value in reduced]
-    return Verdict([Case(f"s{v}", [Finding("", v, 1)], is_full) for v, is_full in cases])
+    return Verdict([Case(f"s{v}", [Finding("Newton", v, 1)], is_full) for v, is_full in cases])
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def verdict(full, reduced=()):
         ((3, 1, 0), (), CLOSE, "holds in 1 of 3 settings", "It holds on s3"),
         ((3, 4, -3), (), MOSTLY, "holds in 2 of 3 settings", "does not hold on s-3"),
         ((3, -4, -3), (), FAILS, "holds in 1 of 3 settings", "does not hold on s-4; s-3"),
-        ((-3,), (), FAILS, FAILS, "does not hold on s-3"),
+        ((-3,), (), FAILS, FAILS, "rests on s-3 alone: Newton -3.00"),
         ((3,), (-3, -4), HOLDS, "holds in 1 of 3 settings", "reduced run does not decide: s-3"),
         ((), (-3,), CLOSE, CLOSE, "reduced run does not decide"),
     ],
