@@ -22,14 +22,14 @@ from mia.benchmark.headline import mean_and_spread, recalls
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.exposure.network import TUNING
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
-from mia.training.datasets import load_dataset, take_pool
 from mia.training.download import DataUnavailableError
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import Recipe
 from mia.training.store import default_store
 from mia_book.display import say, show_figure, show_table
+from mia_book.galleries import pool_of
 from mia_book.network_cases import HELD_OUT, NETWORKS
-from mia_book.results import CHECKS, bands, by_setting, duration
+from mia_book.results import CHECKS, bands, by_setting, duration, summarised
 from mia_book.style import COLOURS, GREY, panels, shared_legend
 from mia_book.summaries import labelled, size_of
 
@@ -98,7 +98,7 @@ say(
 # %%
 run = runs["sst2-words"]
 try:
-    data = take_pool(load_dataset("sst2", download=False), run.manifest["pool"])
+    data = pool_of(run)
 except DataUnavailableError:
     say(
         "The examples need the SST-2 sentences, which this build lacks. `mia book -p records.download true` fetches them."
@@ -206,12 +206,8 @@ say(
 def order(run):
     table = recalls(run)
     names = {"newton": "Newton", "accuracy_last_layer": "Last layer", "attack_accuracy": "Audit"}
-    names |= dict.fromkeys(CHECKS, "Other shadows")
-    return {
-        title: mean_and_spread(table[s]) + " (halves)" * (s == "other_half")
-        for s, title in names.items()
-        if s in table
-    }
+    cells = {title: mean_and_spread(table[s]) for s, title in names.items() if s in table}
+    return cells | summarised(table, ())
 
 
 show_table(

@@ -63,7 +63,7 @@ def _plan(sources: Path, results: Path | None, given: Mapping[str, str]) -> list
             values["results"] = str(results)
         own = {k.partition(".")[2]: v for k, v in given.items() if k.startswith(f"{name}.")}
         values |= parameters.check(name, notebook, own)
-        pages.append(Page(name, source, values, entry.get("writes_files", False)))
+        pages.append(Page(source, values, entry.get("writes_files", False)))
     return pages
 
 

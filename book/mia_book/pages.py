@@ -22,11 +22,15 @@ from mia_book.notebooks import for_jupyter
 class Page:
     """One notebook, run with one set of parameters."""
 
-    name: str
     source: Path
     values: dict[str, Any]
     writes_files: bool = False
     executed: Any = None
+
+    @property
+    def name(self) -> str:
+        """That of its notebook."""
+        return self.source.stem
 
     def parameters(self) -> Iterator[tuple[str, Any, str]]:
         """Each parameter's name, its value here, and its meaning."""
