@@ -16,16 +16,16 @@ from mia.benchmark import load_run
 from mia.benchmark.runs import differences
 from mia.training.trainer import RecipeTrainer
 
-RELEASE = Path(__file__).with_name("0.1.0")
-PROGRAM = runpy.run_path(RELEASE / "program.py")
-ANSWERS = json.loads((RELEASE / "answers.json").read_text())
+HERE = Path(__file__).parent
+PROGRAMS = {path.parent.name: runpy.run_path(path) for path in sorted(HERE.glob("*/program.py"))}
+PARTS = [(release, part) for release, program in PROGRAMS.items() for part in program["PARTS"]]
 
 # The answers that were wrong, each of which now has a test against an independent one.
 CORRECTED = re.compile(
-    r".*/reason"  # it did not follow the leverage, nor the prediction
+    r"0\.1\.0/(.*/reason"  # it did not follow the leverage, nor the prediction
     r"|(scoring/4|auditing/2)/(attack_accuracy|true_positive_rate|top)"  # an output's unit mattered
     r"|auditing/4/(?!id|label|prediction|entropy|group|ridge|method)\w+"  # smoothed class weights
-    r"|auditing/3/(attack_accuracy|true_positive_rate|top)"  # one gain for all was too blunt
+    r"|auditing/3/(attack_accuracy|true_positive_rate|top))"  # one gain for all was too blunt
 )
 
 # The program's ensembles are tiny, so that the stored ones are.
@@ -48,25 +48,37 @@ def assert_holds(found, released, path=""):
         assert found == released, path
 
 
-@pytest.mark.parametrize("part", PROGRAM["PARTS"], ids=lambda part: part.__name__)
-def test_the_releases_program_gives_the_releases_answers(part, tmp_path, monkeypatch):
+def named(value):
+    return value.relative_to(HERE).as_posix() if isinstance(value, Path) else None
+
+
+@pytest.mark.parametrize(("release", "part"), PARTS)
+def test_the_releases_program_gives_the_releases_answers(release, part, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert_holds(json.loads(PROGRAM["as_json"](part())), ANSWERS[part.__name__], part.__name__)
+    found = json.loads(PROGRAMS[release]["as_json"](part()))
+    answers = json.loads((HERE / release / "answers.json").read_text())
+    assert_holds(found, answers[part.__name__], f"{release}/{part.__name__}")
 
 
-@pytest.mark.parametrize("name", ["audit.json", "audit.parquet"])
-def test_a_saved_audit_opens_whole(name, tmp_path):
-    saved, audit = json.loads((RELEASE / "audit.json").read_text()), mia.Audit.load(RELEASE / name)
-    assert audit.table.reset_index().to_dict("records") == saved["records"]
+@pytest.mark.parametrize("ending", [".json", ".parquet"])
+@pytest.mark.parametrize("name", ["0.1.0/audit", "0.2.0/people", "0.2.0/verified"])
+def test_a_saved_audit_opens_whole(name, ending, tmp_path):
+    saved = json.loads((HERE / f"{name}.json").read_text())
+    audit = mia.Audit.load(HERE / f"{name}{ending}")
+    flat = audit.table.reset_index()
+    dates = flat.select_dtypes("datetime").map(str)
+    assert flat.assign(**dates).to_dict("records") == saved["records"]
+    assert list(dates) == (["day"] if "people" in name else [])
     assert audit.info.items() >= saved["info"].items()
-    assert audit.info["caveats"] == []
+    assert audit.info["caveats"] == saved["info"].get("caveats", [])
     audit.save(tmp_path / "report.html")
-    assert audit.top(1).index[0] in (tmp_path / "report.html").read_text(encoding="utf-8")
+    top = audit.top(1).index[0] if audit.people is None else audit.people.attack_accuracy.idxmax()
+    assert str(top) in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("folder", sorted(RELEASE.glob("results/*/*")), ids=lambda f: f.parent.name)
+@pytest.mark.parametrize("folder", sorted(HERE.glob("*/results/*/*")), ids=named)
 def test_a_run_folder_opens_whole(folder):
-    run = load_run(folder.parent.name, results=RELEASE / "results")
+    run = load_run(folder.parent.name, results=folder.parents[1])
     assert run.manifest.items() >= json.loads((folder / "manifest.json").read_text()).items()
     for path in set(folder.iterdir()) - {folder / "manifest.json"}:
         read = pd.read_csv if path.suffix == ".csv" else pd.read_parquet
@@ -75,25 +87,28 @@ def test_a_run_folder_opens_whole(folder):
 
 def test_a_run_can_be_rescored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(RELEASE / "results", "runs")
-    PROGRAM["TABLE"].to_csv("table.csv", index=False)
-    Path("mine.toml").write_text(PROGRAM["SETTING"])
+    program, results = PROGRAMS["0.1.0"], HERE / "0.1.0/results"
+    shutil.copytree(results, "runs")
+    program["TABLE"].to_csv("table.csv", index=False)
+    Path("mine.toml").write_text(program["SETTING"])
     with warnings.catch_warnings(action="default"):
-        assert "lacks those two" in PROGRAM["command"]("benchmark mine.toml --rescore")
-    new, old = (load_run("mine", results=folder) for folder in ("runs", RELEASE / "results"))
+        assert "lacks those two" in program["command"]("benchmark mine.toml --rescore")
+    new, old = (load_run("mine", results=folder) for folder in ("runs", results))
     assert new.manifest["commit"] == old.manifest["commit"] and not differences(new, old, 1e-4)
     assert new.tables["influence"].equals(old.tables["influence"])
 
 
-def test_a_model_store_is_reused_and_gives_the_releases_results(tmp_path, monkeypatch):
+@pytest.mark.parametrize("release", PROGRAMS)
+def test_a_model_store_is_reused_and_gives_the_releases_results(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(RELEASE / "store", "store")
+    shutil.copytree(HERE / release / "store", "store")
     monkeypatch.delattr(RecipeTrainer, "train")
-    for run in PROGRAM["stored_runs"]("store", "out"):
-        released = load_run(run.manifest["setting"], results=RELEASE / "results")
+    for run in PROGRAMS[release]["stored_runs"]("store", "out"):
+        released = load_run(run.manifest["setting"], results=HERE / release / "results")
         for name in {"asr", "scores", "influence", "reliability"} & released.tables.keys():
             found, then = run.tables[name], released.tables[name]
-            if name == "reliability":  # a network's level was corrected, and a variant added
+            if (release, name) == ("0.1.0", "reliability"):
+                # A network's level was corrected, and a variant added.
                 is_linear = run.manifest["recipe"].get("model") == "ridge"
                 kept = set(then["variant"]) if is_linear else {"last_layer"}
                 found, then = (
