@@ -6,31 +6,49 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_ndtr
 
-from mia.attacks.signals import check_ensemble, record_blocks
+from mia._arrays import slices
+from mia.attacks.signals import check_ensemble
 
 
-def _moments(
-    values: np.ndarray, side: np.ndarray, leave_out: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Count, mean and sum of squared deviations over the models on one side, less each model."""
-    count = side.sum(0, keepdims=True)
-    mean = (values * side).sum(0, keepdims=True) / np.maximum(count, 1)
-    deviations = (values - mean) * side
-    squares = np.square(deviations).sum(0, keepdims=True)
-    if not leave_out:
-        return count, mean, squares
-    rest = count - side
-    change = deviations / np.maximum(rest, 1)
-    return rest, mean - change, np.maximum(squares - count * deviations * change, 0)
+def _blocks(values: np.ndarray) -> list[slice]:
+    """Ranges of models whose values are few enough to stay in cache."""
+    return list(slices(len(values), max(1, 2**14 // values.shape[1])))
 
 
-def _pooled_variance(signals: np.ndarray, side: np.ndarray, leave_out: bool) -> np.ndarray:
-    squares = freedom = np.zeros((1, 1))
-    for block in record_blocks(signals.shape):
-        count, _, own = _moments(signals[:, block].astype(float), side[:, block], leave_out)
-        squares = squares + own.sum(1, keepdims=True)
-        freedom = freedom + np.maximum(count - 1, 0).sum(1, keepdims=True)
-    return np.asarray(squares / np.maximum(freedom, 1))
+class Moments:
+    """Each record's count, mean and sum of squared deviations, over the models in `side`."""
+
+    def __init__(self, values: np.ndarray, side: np.ndarray) -> None:
+        self._values, self._side, self.count = values, side, side.sum(0).astype(float)
+        total = sum((values[rows] * side[rows]).sum(0) for rows in _blocks(values))
+        self.mean = total / np.maximum(self.count, 1)
+        self.squares, self._step = np.zeros_like(self.mean), 1 / np.maximum(self.count - 1, 1)
+        for rows in _blocks(values):
+            self.squares += (np.square(values[rows] - self.mean) * side[rows]).sum(0)
+
+    def fits(self, rows: slice, leave_out: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each model in `rows`: the count, its deviation from the mean, and the sum of squares.
+
+        Leaving out one of n values with the deviation d moves the mean by d / (n − 1), and takes
+        d² n / (n − 1) from the sum of squares.
+        """
+        deviations = self._values[rows] - self.mean
+        if not leave_out:
+            return self.count[None], deviations, self.squares[None]
+        weights = self._side[rows].astype(float)
+        own = deviations * weights
+        deviations += own * self._step
+        return self.count - weights, deviations, self.squares - own * deviations
+
+
+def _variance(count: np.ndarray, squares: np.ndarray, pooled: bool) -> np.ndarray:
+    """Models × records: the variance over all records, if `pooled` or a record has under two."""
+    if not pooled and count.min() > 1:
+        return np.asarray(squares / (count - 1))
+    freedom = np.maximum(count - 1, 0)
+    shared = squares.sum(1, keepdims=True) / np.maximum(freedom.sum(1, keepdims=True), 1)
+    own = squares / np.maximum(freedom, 1)
+    return np.asarray(np.where((count > 1) & (not pooled), own, shared))
 
 
 def fitted_gaussians(signals: np.ndarray, members: np.ndarray) -> dict[str, np.ndarray]:
@@ -41,11 +59,10 @@ def fitted_gaussians(signals: np.ndarray, members: np.ndarray) -> dict[str, np.n
     fitted, values = {}, signals.astype(float)
     known = members.any(0) & ~members.all(0)
     for name, side in (("in", members), ("out", ~members)):
-        count, mean, squares = (part[0] for part in _moments(values, side, leave_out=False))
-        pooled = squares.sum() / max(np.maximum(count - 1, 0).sum(), 1)
-        variance = np.where(count > 1, squares / np.maximum(count - 1, 1), pooled)
+        moments = Moments(values, side)
+        (variance,) = _variance(moments.count[None], moments.squares[None], pooled=False)
         variance = np.maximum(variance, np.maximum(1e-12 * values.var(0), 1e-60))
-        fitted[f"mean_{name}"] = np.where(known, mean, 0)
+        fitted[f"mean_{name}"] = np.where(known, moments.mean, 0)
         fitted[f"spread_{name}"] = np.where(known, np.sqrt(variance), 1)
     return fitted
 
@@ -92,38 +109,28 @@ def lira(
     True
     """
     signals, members = check_ensemble("signals", signals, members)
-    sides = (~members, members) if online else (~members,)
-    fallbacks = [
-        _pooled_variance(signals, side, leave_out)
-        if pooled_variance or side.sum(0).min() <= 2
-        else 0.0
-        for side in sides
-    ]
-    result, blind = np.empty(signals.shape), 0
-    for block in record_blocks(signals.shape):
-        values = signals[:, block].astype(float)
-        values -= values[0].copy()  # so that a constant record is exactly 0
-        # Without a floor, a side whose signals are all equal would have no density.
-        floor = np.maximum(1e-12 * values.var(0), 1e-300)
-        terms, known = [], np.ones(values.shape, bool)
-        for side, fallback in zip(sides, fallbacks, strict=True):
-            count, mean, squares = _moments(values, side[:, block], leave_out)
-            variance = fallback
-            if not pooled_variance:
-                variance = np.where(count > 1, squares / np.maximum(count - 1, 1), fallback)
-            variance = np.maximum(variance, floor)
-            known &= count > 0
+    values = np.subtract(signals, signals[0], dtype=float)  # so that a constant record is exactly 0
+    sides = [Moments(values, side) for side in ((~members, members) if online else (~members,))]
+    # Without a floor, a side whose signals are all equal would have no density.
+    overall = np.einsum("mr,mr->r", values, values) / len(values) - np.square(values.mean(0))
+    floor, blind = np.maximum(1e-12 * overall, 1e-300), np.zeros(values.shape[1], bool)
+    for rows in _blocks(values):
+        terms, unknown = [], np.zeros(values[rows].shape, bool)
+        for side in sides:
+            count, deviations, squares = side.fits(rows, leave_out)
+            variance = np.maximum(_variance(count, squares, pooled_variance), floor)
+            unknown |= count == 0
             if online:
-                terms.append(np.square(values - mean) / variance + np.log(variance))
+                terms.append(np.square(deviations) / variance + np.log(variance))
             else:
-                z = (values - mean) / np.sqrt(variance)
+                z = deviations / np.sqrt(variance)
                 terms = [2 * log_ndtr(z), 2 * log_ndtr(-z)]
-        result[:, block] = np.where(known, (terms[0] - terms[1]) / 2, 0)
-        blind += int((~known).any(0).sum())
-    if blind:
+        values[rows] = np.where(unknown, 0, (terms[0] - terms[1]) / 2)  # in place, to spare memory
+        blind |= unknown.any(0)
+    if blind.any():
         warnings.warn(
-            f"{blind} records lack a member or a non-member among the other models, so some of "
-            "their log-ratios are 0, for no evidence. Train more shadow models.",
+            f"{blind.sum()} records lack a member or a non-member among the other models, so some "
+            "of their log-ratios are 0, for no evidence. Train more shadow models.",
             stacklevel=2,
         )
-    return result
+    return np.asarray(values)

@@ -1,11 +1,10 @@
 """How well one ranking of records recovers another, and how well an attack separates members."""
 
 import warnings
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import spearmanr
-from sklearn.metrics import roc_curve
 
 BANDS = {"top 1%": 0.01, "1-5%": 0.05, "5-20%": 0.2, "20-50%": 0.5, "the rest": 1.0}
 
@@ -42,6 +41,35 @@ def band_weights(values: np.ndarray) -> dict[str, np.ndarray]:
     return {band: top / top.sum() for band, top in zip(BANDS, tops, strict=True) if top.any()}
 
 
+class Ranking:
+    """Records in order of `values`. It keeps its tops and ranks, for many comparisons."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._values, self._tops = values, dict[float, np.ndarray]()
+
+    def _top(self, share: float) -> np.ndarray:
+        if share not in self._tops:
+            self._tops[share] = chance_in_top(self._values, share)
+        return self._tops[share]
+
+    @cached_property
+    def _centred_ranks(self) -> np.ndarray:
+        _, groups, counts = np.unique(self._values, return_inverse=True, return_counts=True)
+        return np.asarray((counts.cumsum() - counts / 2 - len(groups) / 2)[groups])
+
+    def recall(self, scores: "Ranking", share: float, within: float) -> float:
+        """`top_k_recall`, with this ranking as the truth."""
+        return float(self._top(share) @ scores._top(within) / top_count(share, len(self._values)))
+
+    def correlation(self, scores: "Ranking") -> float:
+        """`spearman`, with this ranking as the truth."""
+        one, other = self._centred_ranks, scores._centred_ranks
+        if not (scale := np.sqrt((one @ one) * (other @ other))):
+            warnings.warn("A ranking is constant, so its correlation is taken as 0.", stacklevel=3)
+            return 0.0
+        return float(one @ other / scale)
+
+
 def top_k_recall(
     truth: ArrayLike, scores: ArrayLike, truth_share: float = 0.01, score_share: float = 0.05
 ) -> float:
@@ -54,18 +82,14 @@ def top_k_recall(
     >>> top_k_recall([4, 3, 2, 1], [1, 1, 1, 1], 0.25, 0.5)
     0.5
     """
-    truth, scores = _pair(truth=truth, scores=scores)
-    wanted = chance_in_top(truth, truth_share)
-    return float(wanted @ chance_in_top(scores, score_share) / wanted.sum())
+    wanted, found = map(Ranking, _pair(truth=truth, scores=scores))
+    return wanted.recall(found, truth_share, score_share)
 
 
 def spearman(truth: ArrayLike, scores: ArrayLike) -> float:
     """Spearman's rank correlation. A constant ranks nothing, and gives 0 with a warning."""
-    truth, scores = _pair(truth=truth, scores=scores)
-    if truth.min() == truth.max() or scores.min() == scores.max():
-        warnings.warn("A ranking is constant, so its correlation is taken as 0.", stacklevel=2)
-        return 0.0
-    return float(spearmanr(truth, scores).statistic)
+    wanted, found = map(Ranking, _pair(truth=truth, scores=scores))
+    return wanted.correlation(found)
 
 
 def roc(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -73,7 +97,9 @@ def roc(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     scores, members = _pair(scores=scores, members=members)
     if set(np.unique(members)) != {0, 1}:
         raise ValueError("members must hold both True and False, and nothing else.")
-    false, true, _ = roc_curve(members, scores, drop_intermediate=False)
+    # Sorting values is several times faster than sorting positions, as scikit-learn does.
+    cuts, sides = np.unique(-scores), (np.sort(-scores[members == side]) for side in (0, 1))
+    false, true = (np.r_[0, np.searchsorted(side, cuts, "right")] / len(side) for side in sides)
     return false, true
 
 

@@ -1,14 +1,17 @@
 """The shadow-model attack of Shokri et al. (2017): learn membership from a model's outputs."""
 
 import numpy as np
+from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier
 
+from mia._arrays import slices
 from mia._progress import progress
 from mia.attacks.signals import check_ensemble
 
 _ROWS_PER_FOLD = 50_000  # a forest of depth 10 gains nothing from millions
+_ROWS_PER_JOB = 2**14
 
 
 def _evidence(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -18,6 +21,17 @@ def _evidence(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     predictions, targets = np.broadcast_arrays(outputs[..., 0], targets)
     errors = predictions - targets
     return np.stack([predictions, targets, errors**2, np.abs(errors)], 2).reshape(-1, 4)
+
+
+def _member_chances(forest: RandomForestClassifier, rows: np.ndarray) -> np.ndarray:
+    """The forest's probability of membership for each row, on all cores.
+
+    The cores share the rows. Sharing the trees would add their votes in an order that varies.
+    """
+    predict = delayed(forest.set_params(n_jobs=1).predict_proba)
+    jobs = [predict(rows[part]) for part in slices(len(rows), _ROWS_PER_JOB)]
+    chances = Parallel(-1 if len(jobs) > 1 else 1, require="sharedmem")(jobs)
+    return np.asarray(np.concatenate(chances) @ forest.classes_)
 
 
 def shokri(
@@ -33,7 +47,8 @@ def shokri(
 
     A classifier gets one forest per class, on the softmax vector. A regressor gets one forest, on
     the prediction, the target, and the squared and absolute error. Each has 100 trees of depth 10.
-    A fold's forests together see a random 50,000 pairs of a model and a record.
+    A fold's forests together see a random 50,000 pairs of a model and a record. All cores are
+    used, and their number does not change the result.
 
     Parameters
     ----------
@@ -77,11 +92,11 @@ def shokri(
                 known = np.flatnonzero(attacked != leave_out)
                 size = max(500, _ROWS_PER_FOLD * len(records) // len(targets))
                 known = generator.choice(known, min(size, len(known)), replace=False)
-                forest = RandomForestClassifier(100, max_depth=10, random_state=seed)
+                forest = RandomForestClassifier(100, max_depth=10, random_state=seed, n_jobs=-1)
                 forest.fit(rows[known], labels[known])
                 # One record's rows take like paths through a tree, which is faster in a row.
                 by_record = np.flatnonzero(attacked).reshape(-1, len(records)).T.ravel()
-                guesses = forest.predict_proba(rows[by_record]) @ forest.classes_
+                guesses = _member_chances(forest, rows[by_record])
                 result[np.ix_(fold_of == fold, records)] = guesses.reshape(len(records), -1).T
                 bar.update(len(guesses))
     return result

@@ -79,11 +79,16 @@ def true_positive_rate(distance: np.ndarray, ratio: np.ndarray, fpr: float) -> n
     """
     centre = distance / np.maximum(1 - ratio**2, 1e-12)
     low, high = np.minimum(ndtri((1 - fpr) / 2), centre), np.minimum(-ndtri(fpr), centre)
-    low = np.minimum(low, high) - 8
+    # Where the upper end is past 9 standard deviations, the test is one-sided and `high` is exact.
+    both = 2 * centre - high < 9
+    start, width = np.minimum(low, high)[both] - 8, np.maximum(high - low, 0)[both] + 8
+    twice = 2 * centre[both]
     for _ in range(45):
-        middle = (low + high) / 2
-        too_wide = ndtr(-middle) - ndtr(middle - 2 * centre) > fpr
-        low, high = np.where(too_wide, middle, low), np.where(too_wide, high, middle)
+        width /= 2
+        middle = start + width
+        start += width * (ndtr(-middle) - ndtr(middle - twice) > fpr)
+    high = np.array(high)
+    high[both] = start + width
     power = ndtr((distance - high) / ratio) - ndtr((distance + high - 2 * centre) / ratio)
     return np.asarray(np.clip(power, fpr, 1))
 

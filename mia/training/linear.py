@@ -18,18 +18,19 @@ def fit_ridges(
 ) -> tuple[torch.Tensor, Weights, None]:
     """Ridge regression in closed form, on inputs standardised over each model's members."""
     inputs, targets = (tensor.double() for tensor in data.tensors(device))
-    masks = torch.tensor(members, device=device).double()
-    count = int(members[0].sum())
-    means, levels = masks @ inputs / count, masks @ targets / count
-    centred = inputs - means[:, None]
-    own = centred * masks[..., None]
-    scales = (own.square().sum(1) / count).sqrt()
+    rows = torch.tensor(np.stack([np.flatnonzero(mask) for mask in members]), device=device)
+    own = torch.cat([inputs, targets[:, None]], 1)[rows]
+    centres = own.mean(1)
+    own -= centres[:, None]
+    products, means, levels = own.mT @ own, centres[:, :-1], centres[:, -1]
+    scales = (products.diagonal(0, 1, 2)[:, :-1] / rows.shape[1]).sqrt()
     scales = torch.where(scales > 1e-12 * means.abs(), scales, 1)
-    own /= scales[:, None]
+    products = products[:, :-1] / scales[..., None]
     penalty = recipe.alpha * torch.eye(inputs.shape[1], dtype=inputs.dtype, device=device)
-    inverse = torch.linalg.pinv(own.mT @ own + penalty, hermitian=True)
-    slopes = inverse @ own.mT @ (masks * (targets - levels[:, None]))[..., None]
-    outputs = centred @ (slopes / scales[..., None]) + levels[:, None, None]
+    inverse = torch.linalg.pinv(products[..., :-1] / scales[:, None] + penalty, hermitian=True)
+    slopes = inverse @ products[..., -1:]
+    unscaled = slopes[..., 0] / scales
+    outputs = (unscaled @ inputs.T + (levels - (unscaled * means).sum(1))[:, None])[..., None]
     weights = {"body.0.mean": means, "body.0.scale": scales}
     return outputs, {**weights, "head.weight": slopes.mT, "head.bias": levels[:, None]}, None
 
