@@ -20,9 +20,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("MIA_CACHE") or user_cache_path("mia")).expanduser()
 
 
+def nearest_existing(folder: Path) -> Path:
+    """`folder`, or else the nearest path above it that exists."""
+    return next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+
+
 def check_writable(folder: Path) -> None:
     """Refuse, before any work, a folder that could not be made or written in."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    existing = nearest_existing(folder)
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Counts in words."""
+"""Counts and times in words."""
 
 
 def plural(noun: str) -> str:
@@ -9,3 +9,19 @@ def plural(noun: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 person" or "1,200 records"."""
     return f"{count:,} {noun if count == 1 else plural(noun)}"
+
+
+def rounded(value: float) -> str:
+    """Two significant digits, which is all that a timing has."""
+    short = float(f"{value:.2g}")
+    return f"{short:,.0f}" if short >= 10 else f"{short:g}"
+
+
+def duration(seconds: float | None) -> str:
+    """Seconds in the unit that reads best."""
+    if seconds is None:
+        return "–"
+    units = (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 0.1), ("ms", 1e-3, 0))
+    return next(
+        f"{rounded(seconds / size)} {unit}" for unit, size, least in units if seconds >= least
+    )

@@ -75,7 +75,7 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 # %%
 import pandas as pd
 
-from mia.benchmark.headline import mean_and_spread, recalls
+from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import paper_runs
 from mia_book.display import say, show_figure, show_table
@@ -211,7 +211,12 @@ say(
 
 def precision(run):
     table = run.tables["precision"].pivot(index="target", columns="score", values="precision")
-    return {NAMES[s]: mean_and_spread(table[s]) for s in [*RIVALS, "chance"] if s in table}
+    percents = dict.fromkeys(RIVALS, 1) | {"chance": 100}  # of the records, that each is a mean of
+    return {
+        NAMES[s]: mean_and_spread(table[s], recall_noise(run, percent))
+        for s, percent in percents.items()
+        if s in table
+    }
 
 
 show_table(

@@ -12,7 +12,7 @@
 
 # %% tags=["parameters", "show"]
 setting: str = "digits"  # a built-in setting, a .toml file, or a table
-scale: str = "cpu"  # cpu or paper
+scale: str = "reduced"  # reduced or paper
 pool: int | None = None  # records, in place of the setting's
 shadows: int | None = None  # shadow models, in place of the setting's
 targets: int | None = None  # target models, in place of the setting's
@@ -49,11 +49,11 @@ run = run_benchmark(
 # %%
 import pandas as pd
 
-from mia.benchmark.headline import mean_and_spread, recalls
+from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia_book.display import escaped, say, show_figure, show_table
 from mia_book.results import recall_curves, scatter_by_success
 from mia_book.style import ATTACKS, BLUE, GREY, NAMES, panels
-from mia_book.summaries import correlations, labelled, size_of
+from mia_book.summaries import correlation_noise, correlations, labelled, size_of
 
 if save:
     run.save(folder)
@@ -100,8 +100,8 @@ show_figure(
 found, ranks = recalls(run, attack), correlations(run, attack)
 rows = {
     NAMES[score] + " (halves)" * (score == "other_half"): [
-        mean_and_spread(found[score]),
-        mean_and_spread(ranks[score]),
+        mean_and_spread(found[score], recall_noise(run)),
+        mean_and_spread(ranks[score], correlation_noise(run)),
     ]
     for score in found
     if score in NAMES
@@ -111,7 +111,7 @@ show_table(
     table.rename_axis("Score"),
     "live-recall",
     "Recall of the attack's top 1% within each score's top 5%, where chance is 0.05, and the rank "
-    "correlation over all members, as the mean ± standard deviation over targets. A score earns its place by beating the loss.",
+    "correlation over all members, as the mean over targets ± [one standard deviation](ground_truth.ipynb#what-an-error-includes). A score earns its place by beating the loss.",
 )
 if (own := found["attack_accuracy"].mean()) < found["loss"].mean():
     say(

@@ -13,12 +13,12 @@ from itertools import groupby
 
 import pandas as pd
 
+from mia._wording import rounded
 from mia.benchmark.comparison import SHOWN_SCORES
 from mia.benchmark.headline import recalls
 from mia.benchmark.runs import paper_runs
 from mia_book.claims import CLAIMS, judge, lead_of_lira
 from mia_book.display import say, show_table
-from mia_book.results import rounded
 from mia_book.summaries import contrast, correlations, costs, deepest
 from mia_book.verdicts import CLOSE, FAILS, HOLDS, MOSTLY
 
@@ -39,8 +39,8 @@ show_table(
 #
 # - **The measure** is the recall of LiRA's top 1% within a score's top 5%, unless a rule names another. The truth is
 #   [the deepest one recorded](ground_truth.ipynb).
-# - **A standard error** adds the variance between records to that between targets, since all targets share one
-#   truth. A mean over records has only the first, and a spread between targets only the second. A difference of two recorded
+# - **A standard error** [includes the noise of the ground truth](ground_truth.ipynb#what-an-error-includes): it adds the variance
+#   between records to that between targets. A mean over records has only the first. A difference of two recorded
 #   results takes them as independent, which errs wide. Times have no such error, and are taken as good to a factor of two.
 # - **A setting** holds (*yes*) if both scores are two standard errors on the claim's side, and is against it (*no*) if either is that
 #   far on the other, or ties exactly. Otherwise it is too *close* to call. We do not correct for the number of comparisons.

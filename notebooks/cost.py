@@ -9,9 +9,10 @@
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
 
 # %%
+from mia._wording import duration, rounded
 from mia.benchmark.runs import paper_runs
 from mia_book.display import say, show_table
-from mia_book.results import by_setting, duration, rounded
+from mia_book.results import by_setting
 from mia_book.summaries import costs
 
 runs = paper_runs(results)

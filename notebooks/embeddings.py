@@ -16,9 +16,10 @@ import numpy as np
 import pandas as pd
 
 import mia
+from mia._wording import duration
 from mia.auditing.words import REASONS, TOLERANCE
 from mia.benchmark import load_run
-from mia.benchmark.headline import mean_and_spread, recalls
+from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.exposure.network import TUNING
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
@@ -29,7 +30,7 @@ from mia.training.store import default_store
 from mia_book.display import say, show_figure, show_table
 from mia_book.galleries import pool_of
 from mia_book.network_cases import HELD_OUT, NETWORKS
-from mia_book.results import CHECKS, bands, by_setting, duration, summarised
+from mia_book.results import CHECKS, bands, by_setting, summarised
 from mia_book.style import COLOURS, GREY, panels, shared_legend
 from mia_book.summaries import labelled, size_of
 
@@ -204,10 +205,10 @@ say(
 
 
 def order(run):
-    table = recalls(run)
+    table, noise = recalls(run), recall_noise(run)
     names = {"newton": "Newton", "accuracy_last_layer": "Last layer", "attack_accuracy": "Audit"}
-    cells = {title: mean_and_spread(table[s]) for s, title in names.items() if s in table}
-    return cells | summarised(table, ())
+    cells = {title: mean_and_spread(table[s], noise) for s, title in names.items() if s in table}
+    return cells | summarised(table, (), noise)
 
 
 show_table(

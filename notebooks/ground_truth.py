@@ -10,12 +10,20 @@
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
 
 # %%
-from mia.benchmark.headline import mean_and_spread, recalls
-from mia.benchmark.runs import paper_runs
+import pandas as pd
+
+from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
+from mia.benchmark.runs import load_run, paper_runs
 from mia_book.display import say, show_figure, show_table
 from mia_book.results import CHECKS, by_setting, title_with_scale
 from mia_book.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
-from mia_book.summaries import correlations, labelled, shadows_worth
+from mia_book.summaries import (
+    correlation_noise,
+    correlations,
+    labelled,
+    shadows_worth,
+    standard_error,
+)
 
 runs = paper_runs(results)
 
@@ -34,8 +42,8 @@ def agreement(run):
     each = run.manifest["shadows"] // (2 if check == "other_half" else 1)
     return {
         "Shadows in each set": f"{each}" + " (halves)" * (check == "other_half"),
-        "Recall of each other": mean_and_spread(table[check]),
-        "Spearman's ρ": mean_and_spread(correlations(run)[check]),
+        "Recall of each other": mean_and_spread(table[check], recall_noise(run)),
+        "Spearman's ρ": mean_and_spread(correlations(run)[check], correlation_noise(run)),
     }
 
 
@@ -47,6 +55,38 @@ show_table(
 )
 
 # %% [markdown]
+# ## What an error includes
+#
+# The paper reports the standard deviation over targets. But all targets are judged against the same shadows, so that
+# spread leaves out the noise of the ground truth. We ran Energy twice with the same seeds, on a GPU and on a CPU. The two
+# draw different dropout masks, and so train different shadows and targets on the same halves.
+
+# %%
+rows = {}
+for hardware, scale in (("GPU", "paper"), ("CPU", "paper-on-cpu")):
+    run = load_run("energy-mlp", scale)
+    values = recalls(run)["newton"]
+    rows[hardware] = {
+        "Newton's recall": f"{values.mean():.2f}",
+        "Standard error over targets": f"{values.sem():.2f}",
+        "With the ground truth's noise": f"{standard_error(values, recall_noise(run)):.2f}",
+    }
+show_table(
+    pd.DataFrame(rows).T.rename_axis("Trained on"),
+    "repeat",
+    f"Two runs of Energy, where a target's top 1% is {round(run.manifest['pool'] / 200)} records. The error over targets is too small to "
+    "explain the difference between the runs. The other tables show the GPU's run.",
+)
+
+# %% [markdown]
+# So **every ± on a result against an attack includes that noise.** Other shadows would put other records among the $k$ most exposed
+# of the pool. If they replaced all $k$, a recall $r$ would have the variance $r(1 - r)/k$. We add that to the variance between
+# targets. It errs wide, most where two sets of shadows agree well. For a rank correlation $\rho$ over $N$ records we add
+# $(1 - \rho^2)^2/N$. For a difference of two recalls, we add the variance that we measure between the top records.
+#
+# In a table or a shaded band, ± is the **standard deviation** of one target's result if the whole experiment were repeated.
+# Where [a claim is judged](claims.ipynb), it is the **standard error** of the mean over targets. More targets shrink only their own part of it.
+#
 # ## A deeper truth
 #
 # For the ridge regression and the two probes we can afford ten times the shadows. Against that **deep truth** we
@@ -89,7 +129,7 @@ show_figure(
 def worth(run):
     attack = watched(run)
     return {
-        f"Recall, {title}": mean_and_spread(recalls(run, truth)["newton"])
+        f"Recall, {title}": mean_and_spread(recalls(run, truth)["newton"], recall_noise(run))
         for title, truth in (("usual truth", attack), ("deep truth", f"{attack}-deep"))
     } | {
         "Shadows by success rate": shadows_worth(run, attack, "newton", "success_rate"),

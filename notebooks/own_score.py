@@ -67,20 +67,23 @@ yours = evaluate_score(score, run, targets=targets, device=device)
 # %%
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
-from mia.benchmark.headline import recalls
+from mia.benchmark.headline import recall_noise, recalls
 from mia_book.display import say, show_table
 from mia_book.results import summarised
 from mia_book.style import ATTACKS
-from mia_book.summaries import size_of
+from mia_book.summaries import size_of, standard_error
 
 recorded = run.tables["recall"][run.tables["recall"]["target"].isin(yours["target"])]
 both = replace(run, tables={"recall": pd.concat([recorded, yours])})
 attacks = [name for name in ("lira", "lira-signed", "rmia", "shokri") if name in run.tables["asr"]]
 rows = {
     ATTACKS[name]: summarised(
-        recalls(both, name), ["yours", "loss", "influence", "newton", "attack_accuracy"]
+        recalls(both, name),
+        ["yours", "loss", "influence", "newton", "attack_accuracy"],
+        recall_noise(run),
     )
     for name in attacks
 }
@@ -89,11 +92,12 @@ show_table(
     "yours",
     f"Recall of each attack's top 1% within a score's top 5%. {run.title}: {size_of(run)}. Hold the first column against Newton.",
 )
-gain = recalls(both, attacks[0])["yours"] - recalls(both, attacks[0])["newton"]
+found, noise = recalls(both, attacks[0])[["yours", "newton"]], recall_noise(run)
+gain = found["yours"] - found["newton"]
+error = standard_error(gain, lambda _: np.hypot(*map(noise, found.mean())))
 say(
-    f"Against {ATTACKS[attacks[0]]}, this score's recall differs from Newton's by {gain.mean():+.3f}"
-    + f" ± {gain.sem():.3f} (one standard error over targets)" * (len(gain) > 1)
-    + "."
+    f"Against {ATTACKS[attacks[0]]}, this score's recall differs from Newton's by {gain.mean():+.2f} ± {error:.2f}. That is one "
+    "standard error. It takes the ground truth's noise as independent for the two scores, so it errs wide."
 )
 
 # %% [markdown]

@@ -12,12 +12,12 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 import numpy as np
 import pandas as pd
 
-from mia.benchmark.headline import mean_and_spread, recalls
+from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia.benchmark.runs import load_run, paper_runs
 from mia_book.display import say, show_figure, show_table
 from mia_book.results import by_setting, recall_curves, summarised
 from mia_book.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
-from mia_book.summaries import correlations, deepest, labelled
+from mia_book.summaries import correlation_noise, correlations, deepest, labelled
 
 runs = paper_runs(results)
 DRAWN = ["loss", "gradient_norm", "newton", "influence"]
@@ -33,15 +33,16 @@ def shadows_of(run, attack):
 
 
 rows = [
-    {"Setting": labelled(run), "Shadows": shadows_of(run, a), **summarised(recalls(run, a), LISTED)}
+    {"Setting": labelled(run), "Shadows": shadows_of(run, a)}
+    | summarised(recalls(run, a), LISTED, recall_noise(run))
     for run in runs.values()
     for a in dict.fromkeys(["lira", deepest(run)])
 ]
 show_table(
     pd.DataFrame(rows),
     "table-1",
-    "**Our version of the paper's table 1.** Recall of LiRA's top 1% within each score's top 5%, as the mean ± standard "
-    "deviation over targets. Chance is 0.05. Hold Newton against the loss, and both against the last column. A second row is for the deep truth.",
+    "**Our version of the paper's table 1.** Recall of LiRA's top 1% within each score's top 5%, as the mean over targets ± "
+    "[one standard deviation](ground_truth.ipynb#what-an-error-includes), which includes the noise of the ground truth. Chance is 0.05. Hold Newton against the loss, and both against the last column. A second row is for the deep truth.",
 )
 
 # %% tags=["elsewhere"]
@@ -90,7 +91,7 @@ def curves(attack, number, note):
         recall_curves(having, attack, DRAWN),
         f"figure-{number}",
         f"**Our version of the paper's figure {number}.** Top-k recall against {ATTACKS[attack]}, averaged over targets. "
-        f"The band is one standard deviation of Newton's, and the circles are its first target. The other shadows are halves where the tables say so. {note}",
+        f"The band is one standard deviation of Newton's, with the ground truth's noise, and the circles are its first target. The other shadows are halves where the tables say so. {note}",
         f"A panel for each setting, with curves of recall against k on log-log axes for {ATTACKS[attack]}.",
     )
 
@@ -120,9 +121,10 @@ say(
 # %%
 rows = []
 for run in runs.values():
-    measures = {f"{k:g}%": recalls(run, truth=k, within=k) for k in (0.1, 1, 5)}
-    for name, table in (measures | {"All: ρ": correlations(run)}).items():
-        rows.append({"Setting": labelled(run), "Top": name, **summarised(table, LISTED)})
+    measures = {f"{k:g}%": (recalls(run, "lira", k, k), recall_noise(run, k)) for k in (0.1, 1, 5)}
+    measures["All: ρ"] = correlations(run), correlation_noise(run)
+    for name, (table, noise) in measures.items():
+        rows.append({"Setting": labelled(run), "Top": name, **summarised(table, LISTED, noise)})
 show_table(
     pd.DataFrame(rows),
     "table-5",
@@ -161,8 +163,9 @@ def variants(run):
         "_smoothed_auto": "Both",
     }
     return {
-        title: mean_and_spread(table.get(f"newton{end}")) if f"newton{end}" in table else np.nan
+        title: mean_and_spread(table[f"newton{end}"], recall_noise(run))
         for end, title in titles.items()
+        if f"newton{end}" in table
     }
 
 

@@ -59,11 +59,11 @@ for model in (Ridge(0.1).fit(X, y), forest):
 import numpy as np
 import pandas as pd
 
+from mia._wording import duration
 from mia.auditing.words import TOLERANCE
 from mia.benchmark import load_run
 from mia_book.display import say, show_figure, show_table
 from mia_book.families import DATA, FAMILIES, HELD_OUT
-from mia_book.results import duration
 from mia_book.style import BLUE, GREEN, GREY, ORANGE, RED, panels, shared_legend
 
 run = load_run("refits", results=results)

@@ -14,11 +14,12 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 # %%
 import pandas as pd
 
+from mia._wording import duration, rounded
 from mia.benchmark import load_run
 from mia.benchmark.runs import paper_runs
 from mia_book.display import say, show_figure, show_table
 from mia_book.operations import operations
-from mia_book.results import by_setting, duration, rounded
+from mia_book.results import by_setting
 from mia_book.speed import measure_speed
 from mia_book.style import BLACK, GREY, NAMES, ORANGE, RED, panels, shared_legend
 

@@ -15,12 +15,13 @@ seed: int = 0  # decides every split and every random choice
 
 # %%
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from mia._devices import resolve_device
-from mia.attacks import spearman, tpr_at_fpr
+from mia.attacks import spearman, success_rate, tpr_at_fpr
 from mia.benchmark.headline import mean_and_spread
 from mia.benchmark.pools import load_pool
 from mia.benchmark.shadows import Shadows
@@ -30,7 +31,7 @@ from mia.training.store import default_store
 from mia_book.display import escaped, say, show_figure, show_table
 from mia_book.style import BLACK, BLUE, GREEN, GREY, panels, shared_legend
 
-chosen, pool = load_pool(setting, "cpu", shadows=shadows, targets=targets)
+chosen, pool = load_pool(setting, "reduced", shadows=shadows, targets=targets)
 if not (1 <= canaries <= len(pool) // 2 and 1 <= removed * len(pool) <= len(pool) / 2):
     raise ValueError(
         "canaries, and the share removed, must come to at least one record and at most half of the pool."
@@ -66,6 +67,25 @@ before = pd.Series(whole.success(attack))
 # %%
 ratios, _ = whole.scores(attack)
 rates, curves, rows = np.geomspace(1e-3, 1, 40), {}, {}
+MEASURES = {
+    "Success rate": success_rate,
+    "True positives at 1% false positives": partial(tpr_at_fpr, fpr=0.01),
+}
+
+
+def summary(measure, guesses):
+    """Mean ± standard deviation over the picks, with the shadows' noise found by resampling them."""
+
+    def values(models):
+        return pd.Series(
+            [measure(ratio[models], member[models]).mean() for ratio, member in guesses]
+        )
+
+    resamples = np.random.default_rng(seed).integers(shadows, size=(50, shadows))
+    noise = np.std([values(models).mean() for models in resamples])
+    return mean_and_spread(values(slice(None)), lambda _: noise)
+
+
 for name in ("By score", "At random"):
     picks = [
         (
@@ -77,16 +97,11 @@ for name in ("By score", "At random"):
     ]
     guesses = [(ratios[:, pick], whole.members[:, pick]) for pick in picks]
     curves[name] = np.mean([tpr_at_fpr(*each, rates) for each in guesses], axis=0)
-    rows[name] = {
-        "Success rate": mean_and_spread(pd.Series([before[pick].mean() for pick in picks])),
-        "True positives at 1% false positives": mean_and_spread(
-            pd.Series([float(tpr_at_fpr(*each, 0.01)) for each in guesses])
-        ),
-    }
+    rows[name] = {title: summary(measure, guesses) for title, measure in MEASURES.items()}
 show_table(
     pd.DataFrame(rows).T.rename_axis("Canaries"),
     "canaries",
-    f"LiRA on {canaries} canaries, ± one standard deviation over the model that chose them. The gap between the rows is what the choice is worth. {label}.",
+    f"LiRA on {canaries} canaries, ± one standard deviation over the model that chose them and the shadows. The gap between the rows is what the choice is worth. {label}.",
 )
 figure, (axes,) = panels(height=2.7)
 for (name, curve), colour in zip(curves.items(), (GREEN, BLUE), strict=True):

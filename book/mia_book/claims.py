@@ -6,12 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mia.attacks.metrics import top_count
 from mia.benchmark import comparison
 from mia.benchmark.headline import recalls
 from mia.benchmark.runs import Run
 from mia.benchmark.settings import paper_settings
 from mia_book.style import ATTACKS, NAMES
-from mia_book.summaries import contrast, correlations, costs, deepest, is_reduced, labelled
+from mia_book.summaries import (
+    contrast,
+    correlation_noise,
+    correlations,
+    costs,
+    deepest,
+    is_reduced,
+    labelled,
+    standard_error,
+)
 from mia_book.verdicts import Case, Finding, Verdict
 
 Runs = Mapping[str, Run]
@@ -58,16 +68,19 @@ def lead_of_lira(name: str, runs: Runs, protocol: str = "in-sample") -> list[Fin
 def _correlation(name: str, runs: Runs) -> list[Finding]:
     run = runs[name]
     bounds = (_LOW_CORRELATION, np.inf) if name.startswith("cifar") else (-np.inf, _LOW_CORRELATION)
-    table = correlations(run, deepest(run))[list(_SCORES)]
-    between_records = (1 - table.mean() ** 2) / np.sqrt(run.manifest["pool"])
-    errors = np.hypot(table.sem().fillna(0), between_records)
-    return [Finding(NAMES[s], table[s].mean(), errors[s], *bounds) for s in _SCORES]
+    table, noise = correlations(run, deepest(run)), correlation_noise(run)
+    return [
+        Finding(NAMES[s], table[s].mean(), standard_error(table[s], noise), *bounds)
+        for s in _SCORES
+    ]
 
 
 def _spread_of_recall(name: str, runs: Runs) -> list[Finding]:
     def spread(run: Run, score: str) -> tuple[float, float]:
         values = recalls(run, deepest(run), 1, 1)[score]
-        return values.std(), values.std() / np.sqrt(2 * len(values) - 2)
+        # It is estimated from the targets, and from the records that this truth has in its top.
+        samples = np.array([len(values), max(2, top_count(0.01, run.manifest["pool"]))])
+        return values.std(), values.std() * np.sqrt((0.5 / (samples - 1)).sum())
 
     others = [run for key, run in runs.items() if key != name and run.manifest["targets"] > 1]
     if not others or runs[name].manifest["targets"] == 1:

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator
 
 from mia.attacks.metrics import BANDS
 from mia.benchmark.comparison import OTHER_HALF, SECOND_SET
-from mia.benchmark.headline import mean_and_spread
+from mia.benchmark.headline import Noise, mean_and_spread, recall_noise, spread
 from mia.benchmark.runs import Run
 from mia_book.style import COLOURS, GREY, NAMES, colour_bar, panels, shared_legend
 from mia_book.summaries import labelled
@@ -25,11 +25,12 @@ def by_setting(runs: Mapping[str, Run], row: Callable[[Run], Mapping[str, Any]])
     return pd.DataFrame(rows, dtype=object)
 
 
-def summarised(table: pd.DataFrame, scores: Iterable[str]) -> dict[str, str]:
-    """Mean ± standard deviation over targets, under each score's name."""
-    cells = {NAMES[s]: mean_and_spread(table[s]) if s in table else "–" for s in scores}
+def summarised(table: pd.DataFrame, scores: Iterable[str], noise: Noise) -> dict[str, str]:
+    """`mean_and_spread` under each score's name, and under that of the other shadows."""
+    cells = {NAMES[s]: mean_and_spread(table[s], noise) if s in table else "–" for s in scores}
     for check in set(CHECKS) & set(table):
-        cells[NAMES[check]] = mean_and_spread(table[check]) + " (halves)" * (check == OTHER_HALF)
+        cell = mean_and_spread(table[check], noise)
+        cells[NAMES[check]] = f"{cell} (halves)" if check == OTHER_HALF else cell
     return cells
 
 
@@ -39,7 +40,9 @@ def title_with_scale(axes: Axes, run: Run) -> None:
     axes.set_title(title if len(title) < 34 else title.replace(" (", "\n("), parse_math=False)
 
 
-def draw_recall(axes: Axes, curves: Mapping[str, pd.DataFrame], lead: str, least: float) -> None:
+def draw_recall(
+    axes: Axes, run: Run, curves: Mapping[str, pd.DataFrame], lead: str, least: float
+) -> None:
     """Each score's mean recall on log–log axes, from tables of top shares × targets.
 
     Only `lead` gets its spread and a single target, since more would hide the means.
@@ -51,8 +54,11 @@ def draw_recall(axes: Axes, curves: Mapping[str, pd.DataFrame], lead: str, least
         means = table.mean(axis=1).where(lambda recall: recall > 0)
         axes.plot(means, style, color=COLOURS[score], lw=1.8, zorder=order, label=NAMES[score])
     table, colour = curves[lead], COLOURS[lead]
-    mean, spread = table.mean(axis=1), table.std(axis=1).fillna(0)
-    axes.fill_between(mean.index, mean - spread, mean + spread, color=colour, alpha=0.15, lw=0)
+    mean = table.mean(axis=1)
+    width = [spread(table.loc[percent], recall_noise(run, percent)) for percent in table.index]
+    axes.fill_between(
+        mean.index, mean - width, (mean + width).clip(upper=1), color=colour, alpha=0.15, lw=0
+    )
     one = table.iloc[:, 0].where(lambda recall: recall > 0)
     axes.plot(one, "o", color=colour, mfc="white", ms=3.2, mew=0.7, zorder=5, label="One target")
     axes.plot([0.01, 100], [1e-4, 1], color=GREY, lw=0.8, label=NAMES["chance"])
@@ -63,6 +69,7 @@ def draw_recall(axes: Axes, curves: Mapping[str, pd.DataFrame], lead: str, least
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")
     axes.minorticks_off()
+    title_with_scale(axes, run)
 
 
 def recall_curves(runs: Mapping[str, Run], attack: str, scores: Sequence[str]) -> Figure:
@@ -78,8 +85,7 @@ def recall_curves(runs: Mapping[str, Run], attack: str, scores: Sequence[str]) -
             if len(rows := table[table["score"] == score])
         }
         lowest = min(each.mean(axis=1).min() for each in curves.values())
-        draw_recall(axes, curves, "newton", max(0.005, 0.7 * lowest))
-        title_with_scale(axes, run)
+        draw_recall(axes, run, curves, "newton", max(0.005, 0.7 * lowest))
     shared_legend(figure)
     return figure
 
@@ -106,19 +112,3 @@ def scatter_by_success(axes: Axes, run: Run, attack: str = "lira") -> None:
     axes.set_ylim(table["influence"].quantile(0.02), 2 * table["influence"].max())
     colour_bar(axes, points, "Success rate", "min")
     title_with_scale(axes, run)
-
-
-def rounded(value: float) -> str:
-    """Two significant digits, which is all that a timing has."""
-    short = float(f"{value:.2g}")
-    return f"{short:,.0f}" if short >= 10 else f"{short:g}"
-
-
-def duration(seconds: float | None) -> str:
-    """Seconds in the unit that reads best."""
-    if seconds is None:
-        return "–"
-    units = (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 0.1), ("ms", 1e-3, 0))
-    return next(
-        f"{rounded(seconds / size)} {unit}" for unit, size, least in units if seconds >= least
-    )

@@ -39,7 +39,7 @@ def time_training(device: torch.device, shrink: int) -> pd.DataFrame:
         targets = generator.integers(classes, size=pool) if classes else generator.normal(size=pool)
         data = Encoded(inputs, targets, classes)
         trainer = RecipeTrainer(recipe, data, str(device))
-        models = [ModelId(0, "shadow", i) for i in range(trainer.group_size("shadow"))]
+        models = [ModelId(0, "shadow", i) for i in max(trainer.groups("shadow", 200), key=len)]
         steps = recipe.batches_per_epoch(pool // 2) * recipe.epochs
         ours, plain = [], []
         for _ in range(2):

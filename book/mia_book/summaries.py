@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mia.attacks import top_k_recall
-from mia.benchmark.headline import recalls
+from mia.benchmark.headline import Noise, recalls
 from mia.benchmark.runs import Run
 
 
@@ -46,6 +46,17 @@ def correlations(run: Run, attack: str = "lira") -> pd.DataFrame:
     """Targets × scores: Spearman's ρ with the attack's success rate."""
     rows = run.tables["spearman"][run.tables["spearman"]["attack"] == attack]
     return rows.pivot(index="target", columns="score", values="spearman")
+
+
+def correlation_noise(run: Run) -> Noise:
+    """The sampling error of a rank correlation over the pool, which bounds the ground truth's."""
+    return lambda rho: float((1 - rho**2) / np.sqrt(run.manifest["pool"]))
+
+
+def standard_error(values: "pd.Series[float]", noise: Noise) -> float:
+    """The error of a mean over targets, with the noise of the ground truth that they share."""
+    shared = noise(values.mean())
+    return float(np.hypot(values.sem() if len(values) > 1 else shared, shared))
 
 
 def sample_recalls(run: Run, truth: float, within: float) -> pd.DataFrame:

@@ -4,14 +4,15 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mia.benchmark.experiment import Experiment
+from mia.benchmark.choices import Choices
+from mia.benchmark.rehearsal import rehearse
 from mia.benchmark.runs import Run
 
 
 def run_benchmark(
     setting: str,
     *,
-    scale: str = "cpu",
+    scale: str = "reduced",
     pool: int | None = None,
     shadows: int | None = None,
     targets: int | None = None,
@@ -27,13 +28,15 @@ def run_benchmark(
 ) -> Run:
     """Train a setting's models, attack the shadows, score the targets, and compare the two.
 
-    Models that are in the store are not trained again, so an interrupted run resumes.
+    Models that are in the store are not trained again, so an interrupted run resumes. Before
+    any training, every stage is rehearsed on a tiny pool.
 
     Parameters
     ----------
     setting : str
         A built-in setting's name, the path of a .toml setting, or the path of a table.
-    scale : "cpu" or "paper"
+    scale : "reduced" or "paper"
+        "cpu" is another name for "reduced".
     pool, shadows, targets : int, optional
         In place of the setting's own.
     check_shadows : int, optional
@@ -59,7 +62,11 @@ def run_benchmark(
     Returns
     -------
     Run
-        Not yet saved.
+        Not yet saved. If the scores or full-network influence fail, it holds the rest, and a
+        warning and ``manifest["missing"]`` say what failed.
     """
-    choices = scale, seed, device, attacks, ridge, recipe, target_column, store, client
-    return Experiment(setting, *choices, pool, shadows, targets, check_shadows).run()
+    sizes = {"pool": pool, "shadows": shadows, "targets": targets, "check_shadows": check_shadows}
+    choices = Choices(scale, seed, device, attacks, ridge, recipe, target_column, store, sizes)
+    experiment = choices.experiment(setting, client)
+    rehearse(experiment)
+    return experiment.run()

@@ -1,13 +1,12 @@
 """Comparing each target's scores with the ground truth, over that target's members."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from mia.attacks import spearman, top_k_recall
-from mia.attacks.metrics import chance_in_top
+from mia.attacks.metrics import Ranking, chance_in_top
 
 TABLE_PERCENTS = ((1, 5), (0.1, 0.1), (1, 1), (5, 5))  # of the truth, and of the score
 CURVE_PERCENTS = tuple((p, p) for p in (0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10, 20, 30, 50, 100))
@@ -16,41 +15,38 @@ CHANCE = "chance"
 SHOWN_SCORES = ["loss", "gradient_norm", "influence", "newton"]
 
 Tables = dict[str, pd.DataFrame]
-# For each score, the truth that it is held against and its own values, over one target's members.
-Pairs = Mapping[str, tuple[np.ndarray, np.ndarray]]
+# For one target's members: by attack and score, the truth and the ranking that is held against it.
+Pairs = Mapping[tuple[str, str], tuple[Ranking, Ranking]]
 
 
-def recall_table(
-    cases: Mapping[str, Sequence[Pairs]], percents: Sequence[tuple[float, float]]
-) -> pd.DataFrame:
-    """Recall for every attack, score, target and pair of top shares."""
-    rows = [
-        (
-            attack,
-            score,
-            target,
-            wanted,
-            given,
-            top_k_recall(truth, values, wanted / 100, given / 100),
-        )
-        for attack, targets in cases.items()
-        for target, pairs in enumerate(targets)
-        for score, (truth, values) in pairs.items()
-        for wanted, given in percents
-    ]
-    columns = ["attack", "score", "target", "truth_percent", "score_percent", "recall"]
-    return pd.DataFrame(rows, columns=columns)
+def score_pairs(truths: pd.DataFrame, scores: pd.DataFrame) -> Pairs:
+    """Every attack's success rates with every score, on the records that `scores` indexes."""
+    attacks, ranked = (
+        {str(name): Ranking(column.to_numpy()) for name, column in table.items()}
+        for table in (truths.loc[scores.index], scores)
+    )
+    return {(a, s): (attacks[a], ranked[s]) for a, s in product(attacks, ranked)}
 
 
-def spearman_table(cases: Mapping[str, Sequence[Pairs]]) -> pd.DataFrame:
-    """Spearman's ρ for every attack, score and target."""
-    rows = [
-        (attack, score, target, spearman(*pair))
-        for attack, targets in cases.items()
-        for target, pairs in enumerate(targets)
-        for score, pair in pairs.items()
-    ]
-    return pd.DataFrame(rows, columns=["attack", "score", "target", "spearman"])
+def ranking_tables(targets: Iterable[Pairs]) -> Tables:
+    """How well each ranking recovers each attack's: ``recall``, ``curves`` and ``spearman``."""
+    drawn = {*SHOWN_SCORES, "attack_accuracy", SECOND_SET, OTHER_HALF}
+    rows: dict[str, list[tuple[object, ...]]] = {"recall": [], "curves": [], "spearman": []}
+    for target, pairs in enumerate(targets):
+        for (attack, score), (truth, ranking) in pairs.items():
+            rows["spearman"].append((attack, score, target, truth.correlation(ranking)))
+            curve = CURVE_PERCENTS if score in drawn else ()
+            for name, percents in (("recall", TABLE_PERCENTS), ("curves", curve)):
+                for top, within in percents:
+                    recall = truth.recall(ranking, top / 100, within / 100)
+                    rows[name].append((attack, score, target, top, within, recall))
+    tables = {}
+    for name, found in rows.items():
+        measures = [name] if name == "spearman" else ["truth_percent", "score_percent", "recall"]
+        table = pd.DataFrame(found, columns=["attack", "score", "target", *measures])
+        by_attack = np.argsort(table["attack"].factorize()[0], kind="stable")
+        tables[name] = table.iloc[by_attack].reset_index(drop=True)
+    return tables | {"curves": tables["curves"].astype({"recall": "float32"})}
 
 
 def contrast(
@@ -80,42 +76,21 @@ def contrast(
     return float(mean), float(np.sqrt(between_records + between_targets))
 
 
-def contrast_table(
-    truths: Mapping[str, np.ndarray], targets: Sequence[pd.DataFrame]
-) -> pd.DataFrame:
+def contrast_table(truths: pd.DataFrame, targets: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """The contrasts that the paper's claims, and ours, rest on."""
     pairs = [*product(("influence", "newton"), (CHANCE, "loss", "gradient_norm"))]
     pairs += [("attack_accuracy", "influence"), ("attack_accuracy", "newton")]
     rows = [
-        (attack, *pair, *contrast(truth, targets, *pair))
+        (attack, *pair, *contrast(truth.to_numpy(), targets, *pair))
         for attack, truth in truths.items()
         for pair in pairs
     ]
     return pd.DataFrame(rows, columns=["attack", "score", "baseline", "gain", "standard_error"])
 
 
-def ranking_tables(cases: Mapping[str, Sequence[Pairs]]) -> Tables:
-    """How well each ranking recovers each attack's: ``recall``, ``curves`` and ``spearman``."""
-    drawn = {*SHOWN_SCORES, "attack_accuracy", SECOND_SET, OTHER_HALF}
-    shown = {a: [{s: p[s] for s in p if s in drawn} for p in each] for a, each in cases.items()}
-    return {
-        "recall": recall_table(cases, TABLE_PERCENTS),
-        "curves": recall_table(shown, CURVE_PERCENTS).astype({"recall": "float32"}),
-        "spearman": spearman_table(cases),
-    }
-
-
 def compare(truth: Tables, scored: Sequence[pd.DataFrame]) -> Tables:
     """The ground truth's tables, with the rows that hold the targets' scores against it."""
-    truths = {str(a): rates.to_numpy() for a, rates in truth["asr"].drop(columns="record").items()}
-
-    def pairs(rates: np.ndarray, table: pd.DataFrame) -> Pairs:
-        own = rates[table.index]
-        return {str(score): (own, values.to_numpy()) for score, values in table.items()}
-
-    cases = {attack: [pairs(rates, table) for table in scored] for attack, rates in truths.items()}
-    joined = {
-        name: pd.concat([table, truth[name]], ignore_index=True)
-        for name, table in ranking_tables(cases).items()
-    }
+    truths = truth["asr"].drop(columns="record")
+    ranked = ranking_tables(score_pairs(truths, table) for table in scored)
+    joined = {name: pd.concat([ranked[name], truth[name]], ignore_index=True) for name in ranked}
     return truth | joined | {"contrasts": contrast_table(truths, scored)}

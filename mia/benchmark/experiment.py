@@ -1,31 +1,31 @@
 """One setting, from training to tables."""
 
-import os
 import warnings
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from mia._devices import device_seconds, hardware_name, resolve_device
 from mia._progress import progress
 from mia.benchmark import prediction
 from mia.benchmark.comparison import SHOWN_SCORES, Tables, compare
-from mia.benchmark.full_influence import sampled_influence
-from mia.benchmark.ground_truth import attack_shadows, kept_ground_truth, law_attack
+from mia.benchmark.ground_truth import attack_shadows, kept_ground_truth, law_attack, model_counts
+from mia.benchmark.influence_samples import sampled_influence
 from mia.benchmark.plain import plain_seconds
-from mia.benchmark.pools import load_pool
 from mia.benchmark.runs import Run, provenance
-from mia.benchmark.shadows import Shadows, attacks_for
+from mia.benchmark.settings import Setting
+from mia.benchmark.shadows import Shadows
 from mia.benchmark.targets import open_target
 from mia.exposure.law import EXPOSURE
-from mia.scores.problem import check_ridge
 from mia.training.ensemble import Ensemble
-from mia.training.store import Trained, default_store
+from mia.training.store import Trained
 
+SCORES, INFLUENCE = "the scores", "full-network influence"  # the stages that a run may lack
 _RANKED = {
     "audit": "attack_accuracy",
     "last_layer": "accuracy_last_layer",
@@ -33,40 +33,25 @@ _RANKED = {
 }
 
 
+@dataclass(frozen=True)
 class Experiment:
-    """A checked choice of what to run, before any training. `run_benchmark` explains each part."""
+    """A setting on its pool, ready to run. `overrides` are the user's departures from it."""
 
-    def __init__(
-        self,
-        setting: str,
-        scale: str,
-        seed: int,
-        device: str,
-        attacks: Sequence[str] | None,
-        ridge: float | str | None,
-        recipe: Mapping[str, Any] | None,
-        target_column: str | None,
-        store: str | os.PathLike[str] | None,
-        client: Any,
-        pool: int | None,
-        shadows: int | None,
-        targets: int | None,
-        check_shadows: int | None,
-    ) -> None:
-        if type(seed) is not int or seed < 0:
-            raise ValueError(f"seed must be a whole number, 0 or more, got {seed!r}.")
-        check_ridge(0 if ridge is None else ridge)
-        self.ridge, self.device = ridge, resolve_device("auto" if client else device)
-        if check_shadows is None and shadows is not None:
-            check_shadows = 0
-        asked = {"pool": pool, "shadows": shadows, "targets": targets, "recipe": recipe or None}
-        self.overrides = {k: v for k, v in {**asked, "ridge": ridge}.items() if v is not None}
-        self.setting, dataset = load_pool(
-            setting, scale, target_column, check_shadows=check_shadows, **asked
-        )
-        self.attacks = attacks_for(dataset, None if attacks is None else list(attacks))
-        folder = Path(store or default_store())
-        self.ensemble = Ensemble(dataset, self.setting.recipe, folder, seed, device, client)
+    setting: Setting
+    ensemble: Ensemble
+    attacks: list[str]
+    ridge: float | str | None
+    overrides: dict[str, Any]
+
+    @property
+    def device(self) -> torch.device:
+        """Where features and scores are computed."""
+        return resolve_device("auto" if self.ensemble.client else self.ensemble.device)
+
+    def lacking(self) -> dict[str, int]:
+        """How many models of each role are still to be trained."""
+        counts = model_counts(self.setting)
+        return {role: self.ensemble.lacking(role, count) for role, count in counts.items()}
 
     def description(self) -> dict[str, Any]:
         """The part of the manifest that is known beforehand."""
@@ -89,36 +74,50 @@ class Experiment:
             "recipe": setting.recipe.as_mapping(),
             "ours": list(setting.ours),
             "rebuilt_data": "rebuilt" in dataset.departure,
-            "departures": departures + [dataset.departure] * bool(dataset.departure),
+            "departures": [*departures, dataset.departure] if dataset.departure else departures,
             "overrides": self.overrides,
         }
 
-    def run(self) -> Run:
-        """Train the models that the store lacks, attack the shadows, and score the targets."""
-        setting, ensemble = self.setting, self.ensemble
+    def run(self, *, strict: bool = False) -> Run:
+        """Train the models that the store lacks, attack the shadows, and score the targets.
+
+        If a stage after the attacks fails, the run has the rest, unless `strict` raises the error.
+        """
+        setting, ensemble, data = self.setting, self.ensemble, self.ensemble.data
+        clock, steps = partial(device_seconds, self.device), 5 if data.inputs.ndim == 4 else 50
+        plain = plain_seconds(setting.recipe, data, self.device, clock, steps)
         targets = ensemble.models("target", setting.targets)
         facts = [model.facts for model in ensemble.models("shadow", setting.shadows)]
-        truth, attack_seconds = attack_shadows(setting, ensemble, self.attacks)
-        tables, scored, scoring = self._score(targets, truth)
-        clock, steps = (
-            partial(device_seconds, self.device),
-            5 if ensemble.data.inputs.ndim == 4 else 50,
-        )
+        tables, attack_seconds = attack_shadows(setting, ensemble, self.attacks)
         seconds = {
             "model": float(np.mean([each["seconds"] for each in facts])),
-            "plain_model": plain_seconds(setting.recipe, ensemble.data, self.device, clock, steps),
-            "backbone": ensemble.data.seconds,
-            **scoring.pop("seconds"),
+            "plain_model": plain,
+            "backbone": data.seconds,
             "attacks": attack_seconds,
         }
-        if setting.influence_sample:
-            samples = zip(sampled_influence(setting, ensemble, targets), scored, strict=False)
-            joined = [sample.join(table[SHOWN_SCORES], on="record") for sample, table in samples]
-            tables["influence"] = pd.concat(joined, ignore_index=True)
-            seconds["full_influence_per_record"] = float(tables["influence"].pop("seconds").mean())
-        training = _trained_on(facts + [target.facts for target in targets])
-        manifest = self.description() | training | scoring | {"seconds": seconds} | provenance()
-        return Run(manifest | {"offline_a": "tuned"}, tables)
+        manifest = self.description() | _trained_on(facts + [target.facts for target in targets])
+        stages = [SCORES, INFLUENCE] if setting.influence_sample else [SCORES]
+        try:
+            tables, scored, scoring = self._score(targets, tables)
+            seconds |= scoring.pop("seconds")
+            manifest |= scoring
+            stages.remove(SCORES)
+            if stages:
+                samples = zip(sampled_influence(setting, ensemble, targets), scored, strict=False)
+                joined = pd.concat(s.join(table[SHOWN_SCORES], on="record") for s, table in samples)
+                seconds["full_influence_per_record"] = float(joined.pop("seconds").mean())
+                tables["influence"] = joined.reset_index(drop=True)
+        except Exception as error:  # whatever it is, hours of work came before it
+            if strict:
+                raise
+            cause = f"{type(error).__name__}: {error}".rstrip(".")
+            manifest |= {"missing": dict.fromkeys(stages, cause)}
+            warnings.warn(
+                f"The run of {setting.name} lacks {' and '.join(stages)}, because of {cause}. "
+                "Mend that and run it again: the store keeps the models and the attacks.",
+                stacklevel=3,
+            )
+        return Run(manifest | {"seconds": seconds, "offline_a": "tuned"} | provenance(), tables)
 
     def rescore(self, earlier: Run) -> Run:
         """Keep the ground truth of `earlier`, train only the targets, and score them anew.
@@ -145,7 +144,11 @@ class Experiment:
             tables["influence"] = earlier.tables["influence"]
         how = {name: scoring.pop(name) for name in ("seconds", "scoring_hardware")}
         how |= _trained_on([target.facts for target in targets]) | provenance()
-        return Run(kept | own | scoring | {"rescored": how}, tables)
+        manifest = kept | own | scoring | {"rescored": how}
+        manifest["seconds"] = how["seconds"] | kept["seconds"]
+        if missing := {k: v for k, v in manifest.pop("missing", {}).items() if k != SCORES}:
+            manifest["missing"] = missing
+        return Run(manifest, tables)
 
     def _score(
         self, targets: list[Trained], truth: Tables

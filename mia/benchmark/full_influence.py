@@ -1,28 +1,20 @@
-"""Influence through all of a network's parameters, by conjugate gradients."""
+"""Influence through all of a network's parameters: by conjugate gradients, or by a sketch."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import nn
 
 from mia._arrays import slices
-from mia._devices import device_seconds, resolve_device
 from mia._progress import progress
-from mia.benchmark.settings import Setting
-from mia.training.ensemble import Ensemble
-from mia.training.grouping import fitting_on_gpu, record_bytes
-from mia.training.networks import restore
-from mia.training.recipe import ModelId
 from mia.training.single import record_losses
-from mia.training.store import Trained, read_arrays, write_arrays
-from mia.training.trainer import RecipeTrainer
 
+DAMPING = 10.0  # the paper's
 _RECORDS_PER_SOLVE = 100
+RECORDS_CHECKED = 10
 Product = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -65,7 +57,7 @@ def _flat(parts: Sequence[torch.Tensor]) -> torch.Tensor:
     return torch.cat([part.flatten() for part in parts])
 
 
-def _curvature(
+def curvature(
     network: nn.Module, inputs: torch.Tensor, targets: torch.Tensor, gauss_newton: bool
 ) -> Product:
     """Products with the mean loss's Hessian, or with its Gauss–Newton part JᵀWJ."""
@@ -82,6 +74,15 @@ def _curvature(
     return lambda v: _flat(back(outputs, parameters, back(slopes, outputs, back(pulled, probe, v))))
 
 
+def _gradients(network: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Records × parameters: the gradient of each record's loss."""
+    parameters = list(network.parameters())
+    rows = parameters[0].new_empty(len(inputs), sum(each.numel() for each in parameters))
+    for row, x, y in zip(rows, inputs.split(1), targets.split(1), strict=True):
+        row[:] = _flat(torch.autograd.grad(record_losses(network(x), y, 0.0).sum(), parameters))
+    return rows
+
+
 def full_influence(
     network: nn.Module,
     inputs: torch.Tensor,
@@ -89,7 +90,7 @@ def full_influence(
     records: np.ndarray,
     hessian_records: np.ndarray,
     *,
-    damping: float = 10.0,
+    damping: float = DAMPING,
     tolerance: float = 1e-2,
     most_iterations: int = 50,
     products_at_once: int = 1,
@@ -98,12 +99,7 @@ def full_influence(
 
     If a solve finds that matrix indefinite, all start again with H's Gauss–Newton part.
     """
-    parameters = list(network.eval().parameters())
-
-    def gradient(record: int) -> torch.Tensor:
-        own = slice(record, record + 1)
-        loss = record_losses(network(inputs[own]), targets[own], 0.0).sum()
-        return _flat(torch.autograd.grad(loss, parameters))
+    network.eval()
 
     def products(vectors: torch.Tensor) -> torch.Tensor:
         if products_at_once == 1:
@@ -113,10 +109,10 @@ def full_influence(
 
     for gauss_newton in (False, True):
         sample = inputs[hessian_records], targets[hessian_records]
-        product, rows = _curvature(network, *sample, gauss_newton), list[tuple[float, int, float]]()
+        product, rows = curvature(network, *sample, gauss_newton), list[tuple[float, int, float]]()
         with progress("Full-network influence", len(records), "record") as bar:
             for block in slices(len(records), _RECORDS_PER_SOLVE):
-                right = torch.stack([gradient(record) for record in records[block]])
+                right = _gradients(network, inputs[records[block]], targets[records[block]])
                 solved = conjugate_gradients(products, damping, right, tolerance, most_iterations)
                 if solved is None:
                     break
@@ -130,33 +126,48 @@ def full_influence(
     raise ValueError("Full-network influence met a curvature that is not finite. Lower the rate.")
 
 
-def _sample(
-    trainer: RecipeTrainer, model: ModelId, weights: dict[str, np.ndarray], sizes: list[int]
-) -> dict[str, Any]:
-    """One target's influence on a random sample of its members. It can run on any worker."""
-    data, device = trainer.data, resolve_device(trainer.device)
-    members = np.flatnonzero(model.members(len(data.targets)))
-    generator = model.generator("influence")
-    records, for_hessian = (np.sort(generator.permutation(members)[:size]) for size in sizes)
-    network, at_once = restore(trainer.recipe, data, weights), 1
-    if device.type == "cuda":  # a product holds each activation's tangent, forward and backward
-        at_once = fitting_on_gpu(3 * len(for_hessian) * record_bytes(network, data), device)
-    arguments, began = (network.to(device), *data.tensors(device)), device_seconds(device)
-    result = full_influence(*arguments, records, for_hessian, products_at_once=at_once)._asdict()
-    seconds = np.full(len(records), (device_seconds(device) - began) / len(records))
-    return {"record": records, "full_influence": result.pop("values"), **result, "seconds": seconds}
+def sketched_influence(
+    network: nn.Module,
+    inputs: torch.Tensor,
+    targets: torch.Tensor,
+    records: np.ndarray,
+    hessian_records: np.ndarray,
+    rank: int,
+    *,
+    damping: float = DAMPING,
+) -> tuple[np.ndarray, float]:
+    """`full_influence` for the Gauss–Newton matrix G, from `rank` products that all records share.
+
+    The rows of `basis` (V) are the principal directions of the records' gradients. The Nyström
+    sketch GVᵀ(VGVᵀ)⁻¹VG = FᵀF, with F the `factor`, takes G's place. It never exceeds G, so no
+    value is too low. With x = (FᵀF + damping × I)⁻¹g, the value of a gradient g is too high by at
+    most xᵀ(G − FᵀF)x, which takes one more product.
+
+    Returns the values, and the largest such bound on a few records, as a share of the value.
+    """
+    product = curvature(network.eval(), inputs[hessian_records], targets[hessian_records], True)
+    gradients = _gradients(network, inputs[records], targets[records])
+    lengths = gradients.norm(dim=1).clamp_min(1e-15)
+    gradients /= lengths[:, None]  # so that small gradients are served as well as large ones
+    variances, axes = (part[..., -rank:] for part in _large_eigenpairs(gradients @ gradients.T))
+    basis = (axes / variances.sqrt()).T @ gradients
+    with progress("Full-network influence", None, "product", iterable=basis) as vectors:
+        images = torch.stack([product(vector) for vector in vectors])
+    curvatures, axes = _large_eigenpairs(basis @ images.T)
+    factor = (axes / curvatures.sqrt()).T @ images
+    inner = factor @ factor.T
+    inner.diagonal().add_(damping)
+    along = gradients @ factor.T
+    weights = torch.linalg.solve(inner, along.T).T  # by the Woodbury identity
+    values = (gradients.norm(dim=1).square() - (along * weights).sum(1)) / damping
+    solutions = (gradients[:RECORDS_CHECKED] - weights[:RECORDS_CHECKED] @ factor) / damping
+    gaps = torch.stack([x @ product(x) - (factor @ x).square().sum() for x in solutions])
+    bound = float((gaps / values[: len(gaps)].clamp_min(1e-30)).max().clamp_min(0))
+    return (values.double() * lengths.double().square()).cpu().numpy(), bound
 
 
-def sampled_influence(
-    setting: Setting, ensemble: Ensemble, targets: list[Trained]
-) -> list[pd.DataFrame]:
-    """A table for each of the setting's first few targets, kept in the store once it is known."""
-    models = ensemble.ids("target", min(setting.influence_targets, len(targets)))
-    sizes = [setting.influence_sample, setting.hessian_sample]
-    files = {m: ensemble.derived_file([m.number, *sizes], [Path(__file__)]) for m in models}
-    found = {m: stored[0] for m, path in files.items() if (stored := read_arrays(path))}
-    jobs = [(m, targets[m.number].weights, sizes) for m in models if m not in found]
-    for (model, _, _), columns in ensemble.each(_sample, jobs):
-        write_arrays(files[model], columns, {})
-        found[model] = columns
-    return [pd.DataFrame({"target": model.number, **found[model]}) for model in models]
+def _large_eigenpairs(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """A symmetric matrix's eigenvalues above its rounding error, ascending, and their vectors."""
+    values, vectors = torch.linalg.eigh(matrix)
+    large = values > 100 * torch.finfo(matrix.dtype).eps * values[-1].abs()
+    return values[large], vectors[:, large]

@@ -1,12 +1,15 @@
 """The tables of a run that depend on its shadows, and on no target's weights."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 
-from mia.attacks import lira, success_rate, top_k_recall
-from mia.attacks.likelihood_ratio import fitted_gaussians
+from mia.attacks import lira, success_rate
+from mia.attacks.likelihood_ratio import Moments, fitted_gaussians
+from mia.attacks.metrics import Ranking
 from mia.benchmark.comparison import OTHER_HALF, SECOND_SET, Tables, ranking_tables
 from mia.benchmark.runs import Run
 from mia.benchmark.settings import Setting
@@ -22,6 +25,16 @@ _RECORD_FPRS = (0.1, 0.01)
 def law_attack(ensemble: Ensemble) -> str:
     """The LiRA that watches the signal whose law we predict."""
     return "lira" if ensemble.dataset.class_names else "lira-signed"
+
+
+def model_counts(setting: Setting) -> dict[str, int]:
+    """How many models of each role a run needs."""
+    shadows, checks = setting.shadows, setting.check_shadows
+    if checks >= _DEEP * shadows:  # half as many again are ranked against the deep truth
+        shadows = checks // 2
+    else:
+        checks = shadows if checks >= shadows else 0
+    return {"target": setting.targets, "shadow": shadows, "check": checks}
 
 
 def threshold_power(signals: np.ndarray, members: np.ndarray, fpr: float) -> np.ndarray:
@@ -53,9 +66,9 @@ def _attacks_table(shadows: Shadows, fitted: Mapping[str, np.ndarray]) -> pd.Dat
     """Mean success with all attacks treated alike, and its standard error against LiRA's."""
     protocols = {
         "left out": {name: fitted[name] for name in _COMPARED if name in fitted},
-        "in-sample": {
-            name: shadows.success(name, True) for name in _IN_THE_PAPER if name in fitted
-        },
+        "in-sample": shadows.each(
+            partial(shadows.success, in_sample=True), [n for n in _IN_THE_PAPER if n in fitted]
+        ),
     }
     rows = [
         (protocol, name, each.mean(), (each - rates["lira"]).std(ddof=1) / np.sqrt(len(each)))
@@ -65,31 +78,34 @@ def _attacks_table(shadows: Shadows, fitted: Mapping[str, np.ndarray]) -> pd.Dat
     return pd.DataFrame(rows, columns=["protocol", "attack", "success", "standard_error"])
 
 
+def _rankings(signals: np.ndarray, members: np.ndarray) -> dict[str, np.ndarray]:
+    """Two ways in which shadows rank records: LiRA's success rate, and the distance between the
+    two fitted Gaussians, which makes better use of few models."""
+    known = (members.sum(0) > 1) & ((~members).sum(0) > 1)
+    rates, distances = np.full(len(known), 0.5), np.zeros(len(known))
+    if not known.all():
+        signals, members = signals[:, known], members[:, known]
+    inside, outside = Moments(signals, members), Moments(signals, ~members)
+    spread = np.sqrt(inside.squares / inside.count + outside.squares / outside.count)
+    rates[known] = success_rate(lira(signals, members), members)
+    distances[known] = np.abs(inside.mean - outside.mean) / np.maximum(spread, 1e-300)
+    return {"success_rate": rates, "distance": distances}
+
+
 def _worth_table(
     rivals: Shadows, truths: Mapping[str, np.ndarray], targets: Sequence[np.ndarray]
 ) -> pd.DataFrame:
-    """How well the first few of `rivals` recover a deep ground truth that they took no part in.
-
-    They rank records by LiRA's success rate, and by the distance between their two Gaussians,
-    which makes better use of few models.
-    """
+    """How well the first few of `rivals` recover a deep ground truth that they took no part in."""
     rows = []
     counts = [count for count in (16, 32, 64, 125, 250, 500) if count < rivals.stop] + [rivals.stop]
     for attack, truth in truths.items():
-        all_signals = rivals.signal(attack)
-        for count in counts:
-            signals, members = all_signals[:count], rivals.members[:count]
-            known = (members.sum(0) > 1) & ((~members).sum(0) > 1)
-            signals, members = signals[:, known], members[:, known]
-            gap = np.abs(signals.mean(0, where=members) - signals.mean(0, where=~members))
-            spread = np.sqrt(signals.var(0, where=members) + signals.var(0, where=~members))
-            rankings = {"success_rate": np.full(len(truth), 0.5), "distance": np.zeros(len(truth))}
-            rankings["success_rate"][known] = success_rate(lira(signals, members), members)
-            rankings["distance"][known] = gap / np.maximum(spread, 1e-300)
+        signals, wanted = rivals.signal(attack), [Ranking(truth[own]) for own in targets]
+        jobs = (delayed(_rankings)(signals[:count], rivals.members[:count]) for count in counts)
+        for count, rankings in zip(counts, Parallel(-1, require="sharedmem")(jobs), strict=True):
             rows += [
-                (attack, ranking, count, target, top_k_recall(truth[own], values[own]))
-                for ranking, values in rankings.items()
-                for target, own in enumerate(targets)
+                (attack, name, count, i, wanted[i].recall(Ranking(values[own]), 0.01, 0.05))
+                for name, values in rankings.items()
+                for i, own in enumerate(targets)
             ]
     return pd.DataFrame(rows, columns=["attack", "ranking", "shadows", "target", "recall"])
 
@@ -100,7 +116,7 @@ def attack_shadows(
     """The ground truth, with how well other shadows recover it, and each attack's seconds."""
     count, targets = setting.shadows, list(ensemble.members("target", setting.targets))
     first = Shadows(ensemble, "shadow", 0, count)
-    outcomes = {attack: first.outcome(attack) for attack in attacks}
+    outcomes = first.each(first.outcome, attacks)
     truths = {attack: outcome["asr"] for attack, outcome in outcomes.items()}
     roc = {attack: outcome["tpr"] for attack, outcome in outcomes.items()}
     tables = {"roc": pd.DataFrame({"fpr": FALSE_POSITIVE_RATES, **roc})}
@@ -108,26 +124,27 @@ def attack_shadows(
         tables["laws"] = _laws_table(first)
     if "lira" in attacks:
         tables["attacks"] = _attacks_table(first, {a: o["fitted"] for a, o in outcomes.items()})
-    if setting.check_shadows >= count:
-        check, second = SECOND_SET, Shadows(ensemble, "check", 0, count)
-        agreement = {attack: [truths[attack], second.success(attack)] for attack in attacks}
+    if (counts := model_counts(setting))["check"]:
+        check, sets = SECOND_SET, [Shadows(ensemble, "check", 0, count)]
     else:
-        check, ends = OTHER_HALF, ((0, count // 2), (count // 2, count))
-        halves = [Shadows(ensemble, "shadow", *half) for half in ends]
-        agreement = {attack: [half.success(attack) for half in halves] for attack in attacks}
-    if setting.check_shadows >= _DEEP * count:
-        deep = Shadows(ensemble, "check", 0, setting.check_shadows)
-        deep_truths = {a: deep.success(a) for a in attacks if a in ("lira", "lira-signed")}
+        ends = (0, count // 2), (count // 2, count)
+        check, sets = OTHER_HALF, [Shadows(ensemble, "shadow", *half) for half in ends]
+    rates = [shadows.each(shadows.success, attacks) for shadows in sets]
+    one, other = (truths, *rates) if check == SECOND_SET else rates
+    agreement = {attack: [one[attack], other[attack]] for attack in attacks}
+    if counts["check"] > count:
+        deep = Shadows(ensemble, "check", 0, counts["check"])
+        deep_truths = deep.each(deep.success, [a for a in attacks if a in ("lira", "lira-signed")])
         del deep
-        rivals = Shadows(ensemble, "shadow", 0, setting.check_shadows // 2)
+        rivals = Shadows(ensemble, "shadow", 0, counts["shadow"])
         tables["worth"] = _worth_table(rivals, deep_truths, targets)
         for attack, truth in deep_truths.items():
             truths[f"{attack}-deep"], agreement[f"{attack}-deep"] = truth, [truth, truths[attack]]
     tables["asr"] = pd.DataFrame(truths).rename_axis("record").reset_index()
-    cases = {
-        attack: [{check: (one[own], other[own])} for own in targets]
-        for attack, (one, other) in agreement.items()
-    }
+    cases = (
+        {(a, check): (Ranking(x[own]), Ranking(y[own])) for a, (x, y) in agreement.items()}
+        for own in targets
+    )
     return tables | ranking_tables(cases), {a: float(o["seconds"]) for a, o in outcomes.items()}
 
 

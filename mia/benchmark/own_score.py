@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from mia._devices import resolve_device
-from mia.benchmark.comparison import TABLE_PERCENTS, recall_table
+from mia.benchmark.comparison import ranking_tables, score_pairs
 from mia.benchmark.runs import Run
 from mia.benchmark.targets import open_target
 from mia.training.datasets import load_dataset, take_pool
@@ -73,10 +73,7 @@ def evaluate_score(
         )
     recipe, chosen = Recipe.from_mapping(facts["recipe"]), resolve_device(device)
     ensemble = Ensemble(dataset, recipe, Path(store or default_store()), facts["seed"], device)
-    truths = run.tables["asr"].drop(columns="record")
-    cases: dict[str, list[dict[str, tuple[np.ndarray, np.ndarray]]]] = {
-        name: [] for name in truths.columns
-    }
+    truths, scored = run.tables["asr"].drop(columns="record"), []
     for number, trained in enumerate(ensemble.models("target", targets or facts["targets"])):
         opened = open_target(ensemble, number, trained, chosen)
         records, outputs = opened.records, opened.members.reading.outputs
@@ -86,6 +83,7 @@ def evaluate_score(
         values = np.asarray(score(target), dtype=float)
         if values.shape != records.shape:
             raise ValueError(f"score returned shape {values.shape}. Return {len(records)} numbers.")
-        for attack, pairs in cases.items():
-            pairs.append({"yours": (truths[attack].to_numpy()[records], values)})
-    return recall_table(cases, TABLE_PERCENTS)
+        if np.isnan(values).any():
+            raise ValueError(f"score is NaN at position {np.isnan(values).argmax()}. Replace it.")
+        scored.append(pd.DataFrame({"yours": values}, records))
+    return ranking_tables(score_pairs(truths, table) for table in scored)["recall"]

@@ -9,7 +9,7 @@ from scipy.stats import norm
 
 from mia.attacks.metrics import band_weights, chance_in_top
 from mia.exposure.contrast import pooled
-from mia.exposure.law import Law
+from mia.exposure.law import EXPOSURE, Law
 from mia.exposure.network import Clues
 
 RECORD_FPR = 0.1  # a few dozen models cannot set a lower one for each record
@@ -35,9 +35,10 @@ def band_rows(law: Law, success: np.ndarray, laws: pd.DataFrame | None) -> pd.Da
 
     A true-positive rate is measured only where the shadows' `laws` hold it.
     """
-    columns = {"predicted": law.success(RECORD_FPR)["attack_accuracy"], "measured": success}
+    accuracy, rate = EXPOSURE
+    columns = {"predicted": law.success(RECORD_FPR, [accuracy])[accuracy], "measured": success}
     for name, fpr in (("tpr", RECORD_FPR), ("tpr_printed", PRINTED_FPR)):
-        columns[f"predicted_{name}"] = law.success(fpr)["true_positive_rate"]
+        columns[f"predicted_{name}"] = law.success(fpr, [rate])[rate]
         if laws is not None and f"tpr_{fpr:g}" in laws:
             columns[f"measured_{name}"] = laws[f"tpr_{fpr:g}"].to_numpy()
     weights = pd.DataFrame(band_weights(columns["predicted"]))

@@ -16,7 +16,7 @@ import pandas as pd
 
 import mia
 from mia._files import PACKAGE, check_writable, replacing_folder, sources_folder
-from mia.benchmark.settings import SCALES, paper_settings
+from mia.benchmark.settings import SCALES, paper_settings, stored_scale
 
 FORMAT = 1
 _AS_PARQUET = ("asr", "curves", "scores", "influence", "laws")
@@ -45,13 +45,15 @@ class Run:
 
     @property
     def short_scale(self) -> str:
-        """The scale's name for a table. It is "custom" if the run departs from its setting, and
-        "full" for the full size of a setting that the paper does not have."""
+        """The scale's name for a table: "paper", "reduced", "custom" if the run departs from its
+        setting, or "full" for the full size of a setting that the paper does not have."""
         facts = self.manifest
-        name = "custom" if facts["overrides"] else facts["scale"]
-        if name == "paper" and facts["setting"] not in paper_settings():
-            name = "full"
-        return f"{name}{', rebuilt data' * facts['rebuilt_data']}"
+        name = "paper" if facts["setting"] in paper_settings() else "full"
+        if facts["overrides"]:
+            name = "custom"
+        elif facts["scale"] != "paper":
+            name = "reduced"
+        return f"{name}, rebuilt data" if facts["rebuilt_data"] else name
 
     @property
     def scale_label(self) -> str:
@@ -138,7 +140,7 @@ def _find(setting: str, scale: str | None, results: str | os.PathLike[str] | Non
     folders = (
         root / setting / s
         for root in (*roots, recorded_folder())
-        for s in ([scale] if scale else SCALES)
+        for s in ([stored_scale(scale)] if scale else SCALES)
     )
     return next((folder for folder in folders if (folder / "manifest.json").is_file()), None)
 
@@ -151,8 +153,9 @@ def load_run(
     A run in the folder `results`, such as "runs", is taken in place of the recorded one.
     """
     if (folder := _find(setting, scale, results)) is None:
+        which = f"{setting} at {'reduced' if scale == 'cpu' else scale} scale" if scale else setting
         raise FileNotFoundError(
-            f"There is no run of {setting}{f' at {scale} scale' * bool(scale)}. Make one with "
+            f"There is no run of {which}. Make one with "
             f"`mia benchmark {setting}`, and name the folder that it is saved in."
         )
     manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
@@ -167,9 +170,15 @@ def load_run(
 
 
 def paper_runs(results: str | os.PathLike[str] | None = None) -> dict[str, Run]:
-    """The runs that exist of the paper's eight settings."""
+    """The runs that exist of the paper's eight settings. One with no scores is passed over."""
     found = [name for name in paper_settings() if _find(name, None, results)]
-    return {name: load_run(name, results=results) for name in found}
+    runs = {name: load_run(name, results=results) for name in found}
+    if unscored := [name for name, run in runs.items() if "scores" not in run.tables]:
+        message = (
+            f"{results} has no scores for {', '.join(unscored)}, so the recorded run is shown."
+        )
+        warnings.warn(message, stacklevel=2)
+    return runs | {name: load_run(name) for name in unscored}
 
 
 def differences(run: Run, recorded: Run, tolerance: float) -> list[str]:

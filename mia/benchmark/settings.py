@@ -8,7 +8,7 @@ from typing import Any
 
 from mia.training.recipe import Recipe
 
-SCALES = ("paper", "cpu")
+SCALES = ("paper", "cpu")  # as files store them. The second is shown as "reduced".
 _NOT_IN_THE_PAPER = ("digits", "diabetes", "sst2-words", "sst2-word-cnn", "bloodmnist-cnn")
 _BUILT_IN = Path(__file__).with_name("settings.toml")
 _LEAST = {
@@ -18,6 +18,7 @@ _LEAST = {
     "check_shadows": 0,
     "influence_sample": 0,
     "influence_targets": 1,
+    "influence_rank": 0,
     "hessian_sample": 1,
 }
 _TEXT = ("data", "title", "target", "task")
@@ -40,9 +41,15 @@ class Setting:
     check_shadows: int = 0
     influence_sample: int = 0
     influence_targets: int = 16
+    influence_rank: int = 0
     hessian_sample: int = 2048
     ours: tuple[str, ...] = ()
     changes: Mapping[str, Any] = field(default_factory=dict)  # from the `paper` scale
+
+
+def stored_scale(name: str) -> str:
+    """The name that files give to a scale."""
+    return "cpu" if name == "reduced" else name
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -81,8 +88,13 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
 
 def make_setting(name: str, entry: Mapping[str, Any], scale: str, **overrides: Any) -> Setting:
     """Check a TOML entry, and apply its scale and every override that is not None."""
-    if scale not in SCALES:
-        raise ValueError(f"scale must be one of {', '.join(SCALES)}, got {scale!r}.")
+    if (scale := stored_scale(scale)) not in SCALES:
+        raise ValueError(f"scale must be paper or reduced (also called cpu), got {scale!r}.")
+    if "cpu" in entry and "reduced" in entry:
+        raise ValueError(
+            f"{name} has a `reduced` and a `cpu` table, which mean the same. Keep one."
+        )
+    entry = {stored_scale(key): value for key, value in entry.items()}
     if not name.replace("-", "").replace("_", "").isalnum():
         raise ValueError(f"A setting's name takes letters, digits, - and _ only, got {name!r}.")
     paper = _merged({key: value for key, value in entry.items() if key != "cpu"}, {})
@@ -108,9 +120,9 @@ def make_setting(name: str, entry: Mapping[str, Any], scale: str, **overrides: A
     return Setting(name, scale, changes=changes, **{"title": name, **values})
 
 
-def load_setting(name: str, scale: str = "cpu", **overrides: Any) -> Setting:
+def load_setting(name: str, scale: str = "reduced", **overrides: Any) -> Setting:
     """A built-in setting, or the one in a .toml file.
 
-    A setting that is small enough to have no `cpu` table is at `paper` scale either way.
+    A setting that is small enough to have no `reduced` table is at `paper` scale either way.
     """
     return make_setting(*_entry(name), scale, **overrides)

@@ -1,5 +1,6 @@
 """Attacking an ensemble's shadow models, to learn which records are really exposed."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+from joblib import Parallel, delayed
 
-from mia._devices import device_seconds
 from mia._files import PACKAGE
 from mia.attacks import lira, rmia, shokri, success_rate, tpr_at_fpr
 from mia.attacks.signals import margin, residual
@@ -95,6 +95,14 @@ class Shadows:
             return scores, "own"
         return scores, 0.0 if attack.startswith("lira") and online else "others"
 
+    def each(self, measure: Callable[[str], Any], attacks: list[str]) -> dict[str, Any]:
+        """`measure` of each attack. They run side by side, and Shokri's alone on all cores."""
+        _ = self.signed, self.members  # loaded once, and outside any attack's time
+        together = [attack for attack in attacks if attack != "shokri"]
+        results = Parallel(-1, require="sharedmem")(map(delayed(measure), together))
+        found = dict(zip(together, results, strict=True))
+        return {attack: found[attack] if attack in found else measure(attack) for attack in attacks}
+
     def _cached(self, key: list[Any], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         key += [self.role, self.start, self.stop]
         path = self.ensemble.derived_file(key, [PACKAGE / "attacks", Path(__file__)])
@@ -116,11 +124,11 @@ class Shadows:
         """``asr`` per record, that at a ``fitted`` threshold, the ``tpr`` curve, ``seconds``."""
 
         def compute() -> dict[str, Any]:
-            _ = self.outputs  # so that loading is not timed
-            began = device_seconds(torch.device("cpu"))
+            clock = time.process_time if attack == "shokri" else time.thread_time  # see `each`
+            began = clock()
             scores, threshold = self.scores(attack)
             rates = fitted = success_rate(scores, self.members, threshold=threshold)
-            seconds = device_seconds(torch.device("cpu")) - began
+            seconds = clock() - began
             if not isinstance(threshold, str):
                 fitted = success_rate(scores, self.members, threshold="others")
             some = slice(max(2, _GUESSES_IN_ROC // scores.shape[1]))

@@ -18,6 +18,7 @@ _MEASUREMENTS = {
     "refits": ("refit_accuracy", "store"),
     "networks": ("network_accuracy", "store"),
     "people": ("people_accuracy",),
+    "sketch": ("sketch_accuracy", "store"),
 }
 
 
@@ -126,11 +127,9 @@ def _json_or_text(text: str) -> Any:
 
 
 def benchmark(options: Namespace) -> None:
-    from mia._files import check_writable
-    from mia.benchmark.experiment import Experiment
-    from mia.benchmark.headline import headline
-    from mia.benchmark.runs import destination, differences, load_run
-    from mia.benchmark.settings import paper_settings
+    from mia.benchmark.choices import Choices
+    from mia.benchmark.runs import destination
+    from mia.cli.benchmarking import prepared, run_all, run_one
 
     root = destination(options.out, options.record)
     if options.setting in _MEASUREMENTS:
@@ -138,26 +137,24 @@ def benchmark(options: Namespace) -> None:
         measure = getattr(import_module(f"mia_book.{module}"), f"measure_{options.setting}")
         print(f"Saved {measure(*(getattr(options, name) for name in arguments)).save(root)}")
         return
-    names = ("scale", "pool", "shadows", "targets", "check_shadows", "seed", "device", "ridge")
-    choices = {name: getattr(options, name) for name in (*names, "store")}
-    choices |= {"attacks": options.attack, "target_column": options.target}
-    recipe = {field: _json_or_text(value) for field, value in options.recipe}
+    choices = Choices(
+        scale=options.scale,
+        seed=options.seed,
+        device=options.device,
+        attacks=options.attack,
+        ridge=options.ridge,
+        recipe={field: _json_or_text(value) for field, value in options.recipe},
+        target_column=options.target,
+        store=options.store,
+        sizes={n: getattr(options, n) for n in ("pool", "shadows", "targets", "check_shadows")},
+    )
     address = options.scheduler
     with require("distributed", "cluster").Client(address) if address else nullcontext() as client:
-        for setting in paper_settings() if options.all else [options.setting]:
-            experiment = Experiment(setting, recipe=recipe, client=client, **choices)
-            name, scale = experiment.setting.name, experiment.setting.scale
-            check_writable(root / name / scale)
-            recorded = None if options.check is None else load_run(name, scale)
-            if options.rescore:
-                run = experiment.rescore(load_run(name, scale, root if root.is_dir() else None))
-            else:
-                run = experiment.run()
-            if recorded and (found := "; ".join(differences(run, recorded, options.check))):
-                print(headline(run))
-                raise ValueError(f"{setting} departs from its recorded run: {found}.")
-            checked = [f"Within {options.check:g} of the recorded run."] if recorded else []
-            print(headline(run), *checked, f"Saved {run.save(root)}", sep="\n")
+        if options.all:
+            run_all(choices, client, options, root)
+        else:
+            experiment = prepared(options.setting, choices, client, root, options.rescore)
+            run_one(experiment, options, root)
 
 
 def _prepare_notebooks() -> None:

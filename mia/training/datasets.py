@@ -57,18 +57,21 @@ SOURCES = {
         "https://ndownloader.figshare.com/files/5976036",
         "cal_housing.tgz",
         "sha256:aaa5c9a6afe2225cc2aed2723682ae403280c4a3695a2ddda4ffb5d8215ea681",
+        0.4,
         ("cal_housing.data",),
     ),
     "energy": Source(
         "https://archive.ics.uci.edu/static/public/242/energy+efficiency.zip",
         "energy+efficiency.zip",
         "md5:2018fb7b50778fdc1304d50a78874579",
+        0.1,
         ("ENB2012_data.xlsx",),
     ),
     "sst2": Source(
         "https://dl.fbaipublicfiles.com/glue/data/SST-2.zip",
         "SST-2.zip",
         "md5:9f81648d4199384278b86e315dac217c",
+        7,
         ("SST-2/train.tsv",),
     ),
     # The binary releases, because the Python ones are pickles.
@@ -76,24 +79,28 @@ SOURCES = {
         "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
         "cifar-10-binary.tar.gz",
         "md5:c32a1d4ab5d03f1284b67883e8d87530",
+        170,
         ("cifar10-train-20k.parquet",),
     ),
     "cifar100": Source(
         "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
         "cifar-100-binary.tar.gz",
         "md5:03b5dce01913d631647c71ecec9e9cb8",
+        169,
         ("cifar100-train-20k.parquet",),
     ),
     "bloodmnist": Source(
         "https://zenodo.org/records/10519652/files/bloodmnist.npz?download=1",
         "bloodmnist.npz",
         "md5:7053d0359d879ad8a5505303e11de1dc",
+        35,
         ("bloodmnist-rebuilt-train.parquet",),
     ),
     "bloodmnist-224": Source(
         "https://zenodo.org/records/10519652/files/bloodmnist_224.npz?download=1",
         "bloodmnist_224.npz",
         "md5:b718ff6835fcbdb22ba9eacccd7b2601",
+        1540,
     ),
 }
 

@@ -25,7 +25,17 @@ class Source:
     url: str
     filename: str
     checksum: str  # "algorithm:hex digest"
+    megabytes: float
     local_copies: tuple[str, ...] = ()  # unpacked or converted files that MIA_DATA may hold
+
+
+def _cached(source: Source) -> Path:
+    return cache_folder() / "data" / source.filename
+
+
+def needs_download(source: Source) -> bool:
+    """Whether `locate` would download `source`."""
+    return not (os.environ.get("MIA_DATA") or _cached(source).is_file())
 
 
 def locate(source: Source, *, download: bool = True) -> Path:
@@ -38,7 +48,7 @@ def locate(source: Source, *, download: bool = True) -> Path:
             f"MIA_DATA is {folder}, which has no {source.filename}. Save {source.url} there under "
             "that name, or unset MIA_DATA to have it downloaded."
         )
-    path = cache_folder() / "data" / source.filename
+    path = _cached(source)
     remedy = f"Save {source.url} as {path}, or put it in a folder and name that in MIA_DATA."
     if not (download or path.is_file()):
         raise DataUnavailableError(f"{source.filename} is not on this machine. {remedy}")

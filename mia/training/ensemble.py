@@ -61,6 +61,10 @@ class Ensemble:
         """Models × records: who trained on what."""
         return np.stack([model.members(len(self.dataset)) for model in self.ids(role, count)])
 
+    def lacking(self, role: str, count: int) -> int:
+        """How many of a role's first `count` models have no file in the store."""
+        return sum(not self.folder.file(model).exists() for model in self.ids(role, count))
+
     def derived_file(self, key: Any, sources: list[Path]) -> Path:
         """Where to keep arrays derived from the models, until the code in `sources` changes."""
         identity = json.dumps([key, self.seed, digest(*sources), version("scikit-learn")])
@@ -87,9 +91,10 @@ class Ensemble:
         """
         ids = self.ids(role, count)
         if len(found := self._stored(ids)) < count:
-            ((_, size),) = self.each(RecipeTrainer.group_size, [(role,)])
-            starts = sorted({model.number // size * size for model in ids if model not in found})
-            groups = [self.ids(role, start + size)[start:] for start in starts]
+            ((_, ranges),) = self.each(RecipeTrainer.groups, [(role, count)])
+            lacking = {model.number for model in ids if model not in found}
+            wanted = (numbers for numbers in ranges if not lacking.isdisjoint(numbers))
+            groups = [[ModelId(self.seed, role, n) for n in numbers] for numbers in wanted]
             train = self._train_on_cluster if self.client else self._train_here
             with progress(f"Training {role} models", count, "model", initial=len(found)) as bar:
                 for finished in train(groups):

@@ -1,7 +1,6 @@
 """How many models train as one problem, and convolutional networks side by side in one."""
 
 import copy
-import math
 import os
 
 import torch
@@ -13,6 +12,7 @@ from mia.training.recipe import ModelId, Recipe
 
 _ON_A_CPU = {"ridge": 16, "probe": 100, "mlp": 8}  # past these, a processor gains nothing
 _MOST = {"shadow": 200, "check": 200, "target": 16}  # the paper's counts
+_FIRST_ENDS = {"shadow": (8, 24, 64, 200), "check": (8, 24, 64, 200), "target": (2, 8, 16)}
 
 
 def record_bytes(network: nn.Module, data: Encoded) -> int:
@@ -35,7 +35,7 @@ def fitting_on_gpu(size: int, device: torch.device) -> int:
 
 
 def group_size(recipe: Recipe, data: Encoded, role: str, device: torch.device) -> int:
-    """How many models of a role train together: ``MIA_GROUP_SIZE``, or what suits the device."""
+    """The most models that train together: ``MIA_GROUP_SIZE``, or what suits the device."""
     if recipe.model in ("transformer", "words"):
         return 1
     if asked := os.environ.get("MIA_GROUP_SIZE"):
@@ -48,8 +48,23 @@ def group_size(recipe: Recipe, data: Encoded, role: str, device: torch.device) -
     # Activations and their gradients for a batch, or for the pool where that goes through whole.
     rows = min(recipe.batch_size, pool) if recipe.model in ("cnn", "resnet") else pool
     each = 2 * rows * record_bytes(network, data) + 5 * sum(p.nbytes for p in network.parameters())
-    groups = math.ceil(_MOST[role] / fitting_on_gpu(each, device))
-    return math.ceil(_MOST[role] / groups)
+    return min(fitting_on_gpu(each, device), _MOST[role])
+
+
+def groups(
+    recipe: Recipe, data: Encoded, role: str, device: torch.device, count: int
+) -> list[range]:
+    """The numbers of the models that train together, in groups that cover the first `count`.
+
+    A model's group never depends on `count`. On a GPU the first groups are small, so that a small
+    request trains few models.
+    """
+    size, found = group_size(recipe, data, role, device), [range(0)]
+    is_growing = device.type == "cuda" and not os.environ.get("MIA_GROUP_SIZE")
+    while (start := found[-1].stop) < count:
+        ends = [end for end in _FIRST_ENDS[role] if is_growing and end > start]
+        found.append(range(start, min([start + size, *ends])))
+    return found[1:]
 
 
 class SideBySide(nn.Module):

@@ -9,7 +9,7 @@ from torch import nn
 from mia._devices import device_seconds, exact_float32, hardware_name, resolve_device, threads
 from mia.models.model import Trainer
 from mia.training.encoding import Encoded, mixed_precision
-from mia.training.grouping import group_size
+from mia.training.grouping import groups
 from mia.training.linear import fit_probes, fit_ridges, unstack
 from mia.training.networks import restore
 from mia.training.recipe import ModelId, Recipe
@@ -31,9 +31,9 @@ class RecipeTrainer(Trainer):
         (trained,) = self.train([ModelId(seed, "target", 0)], members[None])
         return restore(self.recipe, self.data, trained.weights)
 
-    def group_size(self, role: str) -> int:
-        """How many models `train` should be given at once."""
-        return group_size(self.recipe, self.data, role, resolve_device(self.device))
+    def groups(self, role: str, count: int) -> list[range]:
+        """The numbers of the models that `train` should be given together, up to `count`."""
+        return groups(self.recipe, self.data, role, resolve_device(self.device), count)
 
     def train(self, models: list[ModelId], members: np.ndarray | None = None) -> list[Trained]:
         """Train models of one seed and role on masks of equal size, by default their own halves."""

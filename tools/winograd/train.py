@@ -11,7 +11,7 @@ from mia.training.store import default_store
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("setting", help="a built-in setting, or a .toml file")
-    parser.add_argument("--scale", default="cpu", choices=["cpu", "paper"])
+    parser.add_argument("--scale", default="reduced", choices=["reduced", "paper", "cpu"])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     setting, dataset = load_pool(arguments.setting, arguments.scale)

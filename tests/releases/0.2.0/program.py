@@ -6,7 +6,6 @@ answers and the stored files beside this one, and is meant for release 0.2.0 alo
 """
 
 import contextlib
-import json
 import os
 import runpy
 import tempfile
@@ -195,7 +194,7 @@ def benchmarking():
     assert load_run("ours", results="out").manifest["rescored"]
     for name in ("speed", "refits", "networks", "people"):
         assert name in command("benchmark --help") and load_run(name).tables
-    return [[run.manifest["scale"], {name: True for name in run.tables}] for run in runs]
+    return [[run.manifest["scale"], dict.fromkeys(run.tables, True)] for run in runs]
 
 
 def notebooks():

@@ -1,0 +1,54 @@
+"""What a user asked of a benchmark, checked before any work."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mia._devices import resolve_device
+from mia.benchmark.experiment import Experiment
+from mia.benchmark.pools import load_pool
+from mia.benchmark.shadows import attacks_for
+from mia.scores.problem import check_ridge
+from mia.training.ensemble import Ensemble
+from mia.training.store import default_store
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options that apply to any setting. `run_benchmark` explains each."""
+
+    scale: str
+    seed: int
+    device: str
+    attacks: Sequence[str] | None
+    ridge: float | str | None
+    recipe: Mapping[str, Any] | None
+    target_column: str | None
+    store: str | os.PathLike[str] | None
+    sizes: Mapping[str, int | None]  # pool, shadows, targets and check_shadows
+
+    def __post_init__(self) -> None:
+        if type(self.seed) is not int or self.seed < 0:
+            raise ValueError(f"seed must be a whole number, 0 or more, got {self.seed!r}.")
+        check_ridge(0 if self.ridge is None else self.ridge)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The fields of a setting to change, with None for those to keep."""
+        fields: dict[str, Any] = {**self.sizes, "recipe": self.recipe or None}
+        if fields["check_shadows"] is None and fields["shadows"] is not None:
+            fields["check_shadows"] = 0
+        return fields
+
+    def experiment(self, name: str, client: Any = None) -> Experiment:
+        """The setting `name` under these choices. Its data is loaded, and downloaded if need be."""
+        resolve_device("auto" if client else self.device)
+        setting, dataset = load_pool(name, self.scale, self.target_column, **self.fields)
+        attacks = attacks_for(dataset, None if self.attacks is None else list(self.attacks))
+        store = Path(self.store or default_store())
+        ensemble = Ensemble(dataset, setting.recipe, store, self.seed, self.device, client)
+        asked = self.fields | {"check_shadows": None, "ridge": self.ridge}
+        overrides = {field: value for field, value in asked.items() if value is not None}
+        return Experiment(setting, ensemble, attacks, self.ridge, overrides)

@@ -1,0 +1,143 @@
+"""What a run will download, the disk that it needs, and its time from a few timed steps."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from mia._extras import require
+from mia.attacks import lira
+from mia.benchmark.experiment import Experiment
+from mia.benchmark.influence_samples import expected_products
+from mia.benchmark.settings import Setting
+from mia.training.datasets import SOURCES
+from mia.training.download import needs_download
+from mia.training.encoding import Encoded, encode
+from mia.training.networks import build
+from mia.training.recipe import ModelId
+from mia.training.trainer import RecipeTrainer
+
+_BACKBONE_MEGABYTES = {
+    "facebook/dinov2-small": 88,
+    "google/bert_uncased_L-2_H-128_A-2": 18,
+    "google-bert/bert-base-uncased": 441,
+}
+_BACKBONE_SAMPLE = 128
+# The work of each thing, in units of one guess by LiRA, from a profile of the attacks.
+_PER_GUESS = 6  # by any attack but Shokri's, with its check by other shadows
+_PER_FOREST_GUESS = 250
+_PER_FOREST_ROW = 1e4  # that the forests are fitted on
+_PER_CLASS = 1e7  # for setting up its forests
+_PER_SCORED_RECORD = 1e3
+
+
+class Cost(NamedTuple):
+    """What is left to do of a run."""
+
+    seconds: float
+    megabytes: float  # more in the store
+
+
+def downloads(setting: Setting) -> dict[str, float | None]:
+    """What `setting` needs and this machine lacks, with its megabytes if they are known."""
+    found: dict[str, float | None] = {}
+    if (source := SOURCES.get(setting.data)) and needs_download(source):
+        found[source.url] = source.megabytes
+    if (backbone := setting.recipe.backbone) and not Path(backbone).is_dir():
+        hub = require("huggingface_hub", "benchmark")
+        if not hub.try_to_load_from_cache(backbone, "model.safetensors"):
+            found[f"https://huggingface.co/{backbone}"] = _BACKBONE_MEGABYTES.get(backbone)
+    return found
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """Seconds on the clock. Each `work` ends by copying a result from its device."""
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _encoded(experiment: Experiment) -> tuple[Encoded, float]:
+    """The pool as the models read it, and a frozen backbone's seconds for it.
+
+    A probe's features are those of a sample, repeated, since the real ones can take hours.
+    """
+    ensemble, dataset = experiment.ensemble, experiment.ensemble.dataset
+    if ensemble.recipe.model != "probe" or ensemble.lacking("target", 1) == 0:
+        return ensemble.data, 0.0
+    rows = np.linspace(0, len(dataset) - 1, min(len(dataset), _BACKBONE_SAMPLE)).astype(int)
+    sample = replace(dataset, inputs=dataset.inputs[rows], targets=dataset.targets[rows])
+    with tempfile.TemporaryDirectory() as folder:
+        data = encode(sample, ensemble.recipe, Path(folder), experiment.device)
+    inputs = np.resize(data.inputs, (len(dataset), data.inputs.shape[1]))
+    cores = torch.get_num_threads() if experiment.device.type == "cpu" else 1  # core-seconds
+    seconds = data.seconds / cores * len(dataset) / len(rows)
+    return replace(data, inputs=inputs, targets=dataset.targets), seconds
+
+
+def _training(trainer: RecipeTrainer, count: int) -> tuple[float, float]:
+    """One model's seconds to set up, and for each record that it sees, in a group of `count`."""
+    recipe, data = trainer.recipe, trainer.data
+    steps = 2 if data.inputs.ndim == 4 else 16
+    rows = slice(None if recipe.model == "ridge" else 2 * steps * recipe.batch_size)
+    data = replace(data, inputs=data.inputs[rows], targets=data.targets[rows])
+    models = [ModelId(0, "shadow", n) for n in max(trainer.groups("shadow", count), key=len)]
+    _, one, three = (  # the first warms up
+        _timed(
+            partial(RecipeTrainer(replace(recipe, epochs=n), data, trainer.device).train, models)
+        )
+        / len(models)
+        for n in (1, 1, 3)
+    )
+    if recipe.model == "ridge":
+        return one, 0.0
+    epoch = max(three - one, three / 10) / 2  # noise must not make it negative
+    return max(one - epoch, 0), epoch / (len(data.targets) // 2)
+
+
+def _attacking(experiment: Experiment, models: int) -> float:
+    """Seconds for the attacks on `models` shadows, and for comparing the scores with them."""
+    setting, dataset = experiment.setting, experiment.ensemble.dataset
+    signals = np.random.default_rng(0).normal(size=(200, 2000))
+    unit = _timed(lambda: lira(signals, signals[::-1] > 0)) / signals.size
+    guesses = setting.shadows * len(dataset)
+    shared = _PER_GUESS * (guesses * len(experiment.attacks) + models * len(dataset) / 2)
+    alone = _PER_SCORED_RECORD * setting.targets * len(dataset) / 2
+    if "shokri" in experiment.attacks:
+        shared += _PER_FOREST_GUESS * guesses + _PER_FOREST_ROW * min(guesses / 2, 50_000)
+        alone += _PER_CLASS * max(len(dataset.class_names), 1)
+    return unit * (alone + shared / torch.get_num_threads())
+
+
+def _scoring(features: int, data: Encoded, device: torch.device) -> float:
+    """Seconds for one target's Hessians, at this device's rate for float64 products."""
+    matrix = torch.ones(1024, 1024, dtype=torch.float64, device=device)
+    each = min(_timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(2)) / (2 * 1024**3)
+    side = (features + 1) * max(data.classes - 1, 1)
+    return 10 * each * side**2 * (len(data.targets) / 2 + side)  # about ten passes over them
+
+
+def cost(experiment: Experiment) -> Cost:
+    """A rough forecast for this machine. Models that the store has are not counted."""
+    setting, lacking = experiment.setting, experiment.lacking()
+    (data, seconds), recipe = _encoded(experiment), setting.recipe
+    pool, models = len(data.targets), sum(lacking.values())
+    weights = build(recipe, data, ModelId(0, "target", 0)).state_dict()
+    size = 4 * pool * (data.outputs * models + recipe.epochs / 2 * lacking["target"])
+    size += lacking["target"] * sum(tensor.nbytes for tensor in weights.values())
+    size += data.inputs.nbytes if seconds else 0
+    trainer = RecipeTrainer(recipe, data, str(experiment.device))
+    setup, each = _training(trainer, setting.shadows)
+    # A pass forward costs a third of a training step, and a Hessian-vector product two steps.
+    seen = models * pool * (recipe.epochs / 2 + 1 / 3)
+    seen += lacking["target"] * pool * recipe.epochs / 6
+    seen += 2 * expected_products(setting, pool // 2) * min(setting.hessian_sample, pool // 2)
+    seconds += models * setup + seen * each + _attacking(experiment, models)
+    seconds += setting.targets * _scoring(weights["head.weight"].shape[1], data, experiment.device)
+    return Cost(seconds, size / 1e6)

@@ -1,0 +1,40 @@
+"""Errors and warnings as one line each."""
+
+import os
+import re
+import sys
+
+_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError)
+# The package's advice names Python's arguments, and here the reader has flags.
+_ARGUMENT = re.compile(r'\b(task|ridge|method|device|label_smoothing|pool|person)=(?:"([\w:]+)")?')
+
+
+def _as_flag(argument: re.Match[str]) -> str:
+    return f"--{argument[1].replace('_', '-')} {argument[2] or ''}"
+
+
+def say(command: str, kind: str, message: object) -> None:
+    """Print one line on standard error."""
+    if command in ("audit", "benchmark"):
+        message = _ARGUMENT.sub(_as_flag, str(message))
+    print(f"mia: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def explained(error: Exception, command: str) -> str | None:
+    """The cause and the remedy. None asks for the traceback: for a bug, or by ``MIA_DEBUG=1``."""
+    if os.environ.get("MIA_DEBUG") == "1":
+        return None
+    if isinstance(error, OSError) and error.filename:
+        text = f"{error.filename}: {error.strerror}."
+    elif isinstance(error, _USER_ERRORS):
+        text = str(error)
+    elif "out of memory" not in str(error) and "can't allocate memory" not in str(error):
+        return None
+    elif command == "benchmark":
+        text = (
+            "PyTorch ran out of memory. Train fewer models at once, with MIA_GROUP_SIZE=1 or more. "
+            "Finished ones are kept."
+        )
+    else:
+        text = "PyTorch ran out of memory. Free some, or use another device."
+    return " ".join([text, *getattr(error, "__notes__", ())])
