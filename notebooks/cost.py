@@ -1,9 +1,9 @@
 # %% [markdown]
 # # What it costs
 #
-# The point of a score is to spare the shadow models. Times here are core-seconds of the processor,
-# taken during the recorded runs, and good to about a factor of two. The runs come from
-# [different processors and kernels](../book/hardware.md), so compare times within a row.
+# The point of a score is to spare the shadow models. Times here were taken during the recorded runs, and are good to about
+# a factor of two. They are seconds on a GPU, and core-seconds on a CPU, where the attacks always run. The runs come from
+# [different hardware](../book/hardware.md), so compare times within a row.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, taken in place of the recorded ones
@@ -22,6 +22,7 @@ def phases(run):
     cost, seconds = costs(run), run.manifest["seconds"]
     whole = seconds.get("full_influence_per_record")
     return {
+        "On": "GPU" if "cuda" in run.manifest["device"] else "CPU",
         "A model": duration(cost["model"]),
         "All shadows": duration(cost["shadows"]),
         **{
@@ -33,12 +34,12 @@ def phases(run):
     }
 
 
-hardware = ", ".join(sorted({run.manifest["hardware"] for run in runs.values()}))
+notes = " ".join(sorted({run.manifest.get("note", "") for run in runs.values()}))
 show_table(
     by_setting(runs, phases),
     "table-4",
-    f"**Our version of the paper's table 4,** on {hardware}. Hold the scores against all shadows. Scores and full-network influence are for all members of one "
-    "target, the latter scaled up from its sample. A frozen backbone's pass is counted once in the shadows, and again in the scores.",
+    "**Our version of the paper's table 4.** Hold the scores against all shadows. Scores and full-network influence are for all members of one "
+    f"target, the latter scaled up from its sample. A frozen backbone's pass is counted once in the shadows, and again in the scores. {notes}",
 )
 
 # %% [markdown]
@@ -47,7 +48,7 @@ show_table(
 # That depends on how the shadows are trained. The paper trains each model on its own, and runs a
 # frozen backbone in every epoch. We time a short stretch of such a **plain** loop and scale it up.
 # Our own training is **batched**: it runs a backbone once, and fits many small models as one problem.
-# Convolutional networks still train one at a time, and [the package's trainer gains little on them](speed.ipynb#training-and-attacking).
+# On a CPU, convolutional networks still train one at a time, and [the package's trainer gains little on them](speed.ipynb#training-and-attacking).
 # Their recorded runs owe their gain to faster kernels that are not part of it.
 
 

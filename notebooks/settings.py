@@ -4,8 +4,8 @@
 # The paper tests its scores on tables, images and text, with models from a ridge regression to a
 # fine-tuned transformer. The next chapters are drawn from recorded runs of those settings.
 #
-# A run's **scale** is its size. Most are at the paper's, which is `--scale paper`. The image settings are **reduced**
-# to what two cores can do, which is `--scale cpu`, and are labelled so wherever they appear. Take those as evidence about
+# A run's **scale** is its size. A run with no label is at the paper's, which is `--scale paper`. A **reduced** run is cut
+# to what two cores can do, which is `--scale reduced`, and is labelled so wherever it appears. Take it as evidence about
 # smaller models. A run labelled **custom** departs from both, as one of your own may. **Rebuilt data** is not the publisher's file.
 
 # %% tags=["parameters"]
@@ -15,7 +15,7 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 import pandas as pd
 
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.settings import load_setting, paper_settings
+from mia.benchmark.settings import paper_settings
 from mia.training.recipe import Recipe
 from mia_book.display import say, show_table
 from mia_book.results import by_setting
@@ -114,39 +114,46 @@ show_table(
 # %% [markdown]
 # ## What was reduced
 
+
 # %%
-rows = {
-    run.title: "; ".join(changes).replace("_", " ")
-    for run in runs.values()
-    if (changes := [d.rstrip(".") for d in run.manifest["departures"] if "Our own" not in d])
-}
+def departures(run):
+    changes = [d.rstrip(".") for d in run.manifest["departures"] if "Our own" not in d]
+    changes += [f"lacks {stage}, which failed" for stage in run.manifest.get("missing", ())]
+    return "; ".join(changes).replace("_", " ") or "As in the paper"
+
+
 show_table(
-    pd.Series(rows, name="In our run").rename_axis("Setting").to_frame(),
+    pd.DataFrame([{"Setting": run.title, "In our run": departures(run)} for run in runs.values()]),
     "departures",
     "How runs depart from the paper's scale. Fewer shadows make the truth noisier, and a smaller pool makes each record count for more.",
 )
 
+
 # %% tags=["elsewhere"]
-hardware = sorted(
-    {f"{run.manifest['hardware']} ({run.manifest['device']})" for run in runs.values()}
-)
-mixed = [run.title for run in runs.values() if "bfloat16" in run.manifest["precision"]]
-winograd = [
-    f"`{name}` (commit `{run.manifest['commit']}`)"
-    for name, run in runs.items()
-    if "Winograd" in run.manifest["precision"]
-]
-unrun = [
-    name
-    for name, run in runs.items()
-    if load_setting(name).scale != "paper" and run.manifest["scale"] != "paper"
-]
-say(
-    f"The recorded runs were trained on: {', '.join(hardware)}. "
-    + f"Mixed precision was used for {' and for '.join(mixed)}. " * bool(mixed)
-    + f"A trainer with our own Winograd kernels, in place of PyTorch's, made {' and '.join(winograd)}. "
-    * bool(winograd)
-    + f"The paper scale has not been run for {', '.join(f'`{name}`' for name in unrun)}."
-    * bool(unrun),
+def origin(run):
+    facts = run.manifest
+    return {
+        "Scale": run.short_scale,
+        "Trained on": facts["hardware"],
+        "Precision": facts["precision"],
+        "Commit": (facts["commit"] or "unknown")[:7],
+    }
+
+
+notes = " ".join(sorted({run.manifest.get("note", "") for run in runs.values()}))
+show_table(
+    by_setting(runs, origin).assign(Setting=[run.title for run in runs.values()]),
     "hardware",
+    f"Where the runs in this book were made. {notes}",
+)
+reduced = "; ".join(run.title for run in runs.values() if is_reduced(run))
+on_gpu = sum("cuda" in run.manifest["device"] for run in runs.values())
+say(
+    f"**Does it hold at scale?** {on_gpu} of the {len(runs)} runs in this book are from a GPU. "
+    + (
+        f"These are below the paper's scale: {reduced}."
+        if reduced
+        else "All are at the paper's scale."
+    ),
+    "scale-question",
 )

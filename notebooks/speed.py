@@ -174,7 +174,7 @@ say(
 # The two convolutional settings hold nearly all of the paper's arithmetic, so we count theirs.
 
 # %%
-iterations = load_run("cifar10-cnn", results=results).tables["influence"]["iterations"].mean()
+iterations = load_run("sketch", results=results).tables["influence"]["iterations"].mean()
 counts = pd.Series(operations(iterations))
 table = pd.DataFrame({"Petaflop": (counts / 1e15).map("{:,.0f}".format)})
 for rate in (30, 100):
@@ -182,7 +182,7 @@ for rate in (30, 100):
 show_table(
     table.rename_axis("Work"),
     "gpu-estimate",
-    "**An estimate, and no measurement:** counted operations at the paper's scale, over two assumed "
-    f"rates. Influence takes {iterations:.1f} iterations for each record, as in the reduced run. Small convolutions "
+    "**An estimate, and no measurement:** counted operations at the paper's scale, over two assumed rates. The last row is what "
+    f"[the sketch](full_influence.ipynb#a-cheaper-solver) spares, at {iterations:.1f} iterations for each record, as on the reduced network. Small convolutions "
     "reach only a fraction of a card's peak, and influence runs in float32 or TF32.",
 )

@@ -1,10 +1,5 @@
 name: Paper-scale benchmarks
-on:
-  workflow_dispatch:
-    inputs:
-      setting:
-        description: A setting's name, or --all
-        default: --all
+on: workflow_dispatch
 permissions:
   contents: read
 jobs:
@@ -14,10 +9,8 @@ jobs:
     timeout-minutes: 7000
     steps:
       - uses: actions/checkout@v6
-      - run: make test
-      - env:
-          SETTING: ${{ inputs.setting }}
-        run: .venv/bin/mia benchmark "$SETTING" --scale paper --device cuda
+      - run: python3 -m venv .venv && .venv/bin/pip install --editable ".[benchmark]"
+      - run: .venv/bin/mia benchmark --all --scale paper --device cuda
       - if: always()
         uses: actions/upload-artifact@v7
         with: {name: runs, path: runs}

@@ -1,14 +1,11 @@
 """The sketch of full-network influence against conjugate gradients, on reduced CIFAR-10."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from mia._devices import hardware_name
 from mia.benchmark import full_influence as solvers
@@ -19,14 +16,10 @@ from mia.benchmark.settings import Setting, load_setting
 from mia.training.ensemble import Ensemble
 from mia.training.networks import restore
 from mia.training.store import default_store, read_arrays, write_arrays
+from mia_book.operations import counted
 
 SETTING = "cifar10-cnn"
 _TARGETS = 3  # the ranks were chosen on the first
-
-
-def _counted(work: Callable[[], Any]) -> tuple[Any, int]:
-    with FlopCounterMode(display=False) as counter:
-        return work(), counter.get_total_flops()
 
 
 def compare_solvers(
@@ -44,7 +37,7 @@ def compare_solvers(
     arguments = network, *ensemble.data.tensors(torch.device("cpu"))
     drawn = partial(samples, model, len(ensemble.dataset))
     records, for_hessian = drawn([setting.influence_sample, setting.hessian_sample])
-    solved, count = _counted(partial(solvers.full_influence, *arguments, records, for_hessian))
+    solved, count = counted(partial(solvers.full_influence, *arguments, records, for_hessian))
     if not solved.converged.all():
         raise ValueError(f"Conjugate gradients did not converge on target {number}.")
     shared = {"target": number, "record": records, "solved": solved.values}
@@ -53,7 +46,7 @@ def compare_solvers(
     for size, rank in sketches:
         (sample,) = drawn([size])
         sketch = partial(solvers.sketched_influence, *arguments, sample, for_hessian, rank)
-        (values, bound), count = _counted(sketch)
+        (values, bound), count = counted(sketch)
         own = {"sample": size, "rank": rank, "sketched": values[np.isin(sample, records)]}
         own |= {"error_bound": bound, "sketched_operations": count / len(sample)}
         tables.append(pd.DataFrame(shared | own))

@@ -15,8 +15,7 @@ def is_reduced(run: Run) -> bool:
 
 def _departure(run: Run) -> str:
     """What a reader must know of the run's scale and data. It is empty at full size."""
-    scale = "custom" if run.manifest["overrides"] else "reduced" * is_reduced(run)
-    return ", ".join(filter(None, [scale, "rebuilt data" * run.manifest["rebuilt_data"]]))
+    return ", ".join(part for part in run.short_scale.split(", ") if part not in ("paper", "full"))
 
 
 def labelled(run: Run) -> str:

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_ndtr
 
-from mia._arrays import slices
 from mia.attacks.signals import check_ensemble
 
 
 def _blocks(values: np.ndarray) -> list[slice]:
     """Ranges of models whose values are few enough to stay in cache."""
-    return list(slices(len(values), max(1, 2**14 // values.shape[1])))
+    size = max(1, 2**14 // values.shape[1])
+    return [slice(start, start + size) for start in range(0, len(values), size)]
 
 
 class Moments:

@@ -6,7 +6,6 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier
 
-from mia._arrays import slices
 from mia._progress import progress
 from mia.attacks.signals import check_ensemble
 
@@ -29,7 +28,7 @@ def _member_chances(forest: RandomForestClassifier, rows: np.ndarray) -> np.ndar
     The cores share the rows. Sharing the trees would add their votes in an order that varies.
     """
     predict = delayed(forest.set_params(n_jobs=1).predict_proba)
-    jobs = [predict(rows[part]) for part in slices(len(rows), _ROWS_PER_JOB)]
+    jobs = [predict(part) for part in np.array_split(rows, -(-len(rows) // _ROWS_PER_JOB))]
     chances = Parallel(-1 if len(jobs) > 1 else 1, require="sharedmem")(jobs)
     return np.asarray(np.concatenate(chances) @ forest.classes_)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import nn
 
 from mia._devices import device_seconds, resolve_device
 from mia.benchmark import full_influence as solvers
@@ -33,17 +35,27 @@ def samples(model: ModelId, pool: int, sizes: Sequence[int]) -> list[np.ndarray]
     return [np.sort(generator.permutation(members)[:size]) for size in sizes]
 
 
+def products_at_once(
+    trainer: RecipeTrainer, network: nn.Module, hessian_records: int, device: torch.device
+) -> int:
+    """How many Hessian-vector products to batch: as many as fit for an MLP on a GPU, else one.
+
+    `torch.vmap` cannot batch the second derivatives of cuDNN's convolutions.
+    """
+    if device.type != "cuda" or trainer.recipe.model != "mlp":
+        return 1
+    # A product holds each activation's tangent, forward and backward.
+    return fitting_on_gpu(3 * hessian_records * record_bytes(network, trainer.data), device)
+
+
 def _sample(
     trainer: RecipeTrainer, model: ModelId, weights: dict[str, np.ndarray], sizes: list[int]
 ) -> dict[str, Any]:
     """One target's influence on a random sample of its members. It can run on any worker."""
     data, device, rank = trainer.data, resolve_device(trainer.device), sizes[2]
     records, for_hessian = samples(model, len(data.targets), sizes[:2])
-    network, at_once = restore(trainer.recipe, data, weights), 1
-    # Only for an MLP, since vmap cannot batch the second derivatives of cuDNN's convolutions.
-    if device.type == "cuda" and trainer.recipe.model == "mlp":
-        # A product holds each activation's tangent, forward and backward.
-        at_once = fitting_on_gpu(3 * len(for_hessian) * record_bytes(network, data), device)
+    network = restore(trainer.recipe, data, weights)
+    at_once = products_at_once(trainer, network, len(for_hessian), device)
     arguments = network.to(device), *data.tensors(device), records, for_hessian
     began = device_seconds(device)
     if rank:

@@ -14,6 +14,7 @@ import torch
 from mia._extras import require
 from mia.attacks import lira
 from mia.benchmark.experiment import Experiment
+from mia.benchmark.ground_truth import model_counts
 from mia.benchmark.influence_samples import expected_products
 from mia.benchmark.settings import Setting
 from mia.training.datasets import SOURCES
@@ -32,8 +33,8 @@ _BACKBONE_SAMPLE = 128
 # The work of each thing, in units of one guess by LiRA, from a profile of the attacks.
 _PER_GUESS = 6  # by any attack but Shokri's, with its check by other shadows
 _PER_FOREST_GUESS = 250
-_PER_FOREST_ROW = 1e4  # that the forests are fitted on
-_PER_CLASS = 1e7  # for setting up its forests
+_PER_FOREST_ROW = 2e4  # that the forests are fitted on
+_PER_CLASS = 6e7  # for setting up its forests
 _PER_SCORED_RECORD = 1e3
 
 
@@ -127,12 +128,15 @@ def cost(experiment: Experiment) -> Cost:
     """A rough forecast for this machine. Models that the store has are not counted."""
     setting, lacking = experiment.setting, experiment.lacking()
     (data, seconds), recipe = _encoded(experiment), setting.recipe
+    trainer = RecipeTrainer(recipe, data, str(experiment.device))
+    for role, count in model_counts(setting).items():
+        if lacking[role]:  # the last group is trained whole
+            lacking[role] += trainer.groups(role, count)[-1].stop - count
     pool, models = len(data.targets), sum(lacking.values())
     weights = build(recipe, data, ModelId(0, "target", 0)).state_dict()
     size = 4 * pool * (data.outputs * models + recipe.epochs / 2 * lacking["target"])
     size += lacking["target"] * sum(tensor.nbytes for tensor in weights.values())
     size += data.inputs.nbytes if seconds else 0
-    trainer = RecipeTrainer(recipe, data, str(experiment.device))
     setup, each = _training(trainer, setting.shadows)
     # A pass forward costs a third of a training step, and a Hessian-vector product two steps.
     seen = models * pool * (recipe.epochs / 2 + 1 / 3)

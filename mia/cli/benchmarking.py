@@ -36,7 +36,10 @@ def run_one(experiment: Experiment, options: Namespace, root: Path) -> None:
     if recorded and (found := "; ".join(differences(run, recorded, options.check))):
         print(headline(run))
         raise ValueError(f"{name} departs from its recorded run: {found}.")
-    checked = [f"Within {options.check:g} of the recorded run."] if recorded else []
+    checked = []
+    if recorded:
+        ours, theirs = (each.manifest["hardware"] for each in (run, recorded))
+        checked = [f"This run ({ours}) is within {options.check:g} of the recorded run ({theirs})."]
     print(headline(run), *checked, f"Saved {run.save(root)}", sep="\n", flush=True)
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from joblib import parallel_config
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
@@ -148,3 +149,11 @@ def test_bad_input_is_named():
     signals[2, 5] = np.nan
     with pytest.raises(ValueError, match="model 2, record 5"):
         lira(signals, members)
+
+
+def test_shokri_gives_the_same_digits_on_all_cores_and_in_any_pieces(monkeypatch):
+    signals, members = ensemble(8, 100, shift=1)
+    with parallel_config("sequential"):
+        alone = shokri(signals[..., None], signals[0], members)
+    monkeypatch.setattr("mia.attacks.shadow_classifier._ROWS_PER_JOB", 64)
+    np.testing.assert_array_equal(shokri(signals[..., None], signals[0], members), alone)

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import softmax
-from scipy.stats import norm
+from scipy.stats import norm, spearmanr
+from sklearn.metrics import roc_curve
 
 from mia.attacks import roc, spearman, top_k_recall, tpr_at_fpr
 from mia.attacks.signals import margin
@@ -29,6 +30,14 @@ def test_spearman_is_the_correlation_of_ranks():
         assert spearman([1, 2], [3, 3]) == 0
     with pytest.raises(ValueError, match="scores is NaN at position 1"):
         spearman([1, 2], [3, np.nan])
+
+
+def test_roc_and_spearman_match_the_libraries_with_ties():
+    rng = np.random.default_rng(0)
+    members = rng.random(500) < 0.3
+    scores, other = (rng.normal(size=(2, 500)) + members).round(1)
+    assert_allclose(roc(scores, members), roc_curve(members, scores, drop_intermediate=False)[:2])
+    assert spearman(scores, other) == pytest.approx(spearmanr(scores, other).statistic)
 
 
 def test_roc_of_two_gaussians():

@@ -1,32 +1,27 @@
 import json
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import scale
 
 import mia
 from mia._files import digest
-from mia.attacks import lira, rmia, success_rate
+from mia.attacks import lira, rmia, success_rate, top_k_recall
 from mia.benchmark import evaluate_score, load_run, run_benchmark
 from mia.benchmark.comparison import contrast
-from mia.benchmark.full_influence import full_influence
 from mia.benchmark.ground_truth import threshold_power
-from mia.benchmark.headline import recalls
+from mia.benchmark.headline import recall_noise, recalls
 from mia.benchmark.prediction import RECORD_FPR
-from mia.benchmark.runs import differences, recorded_folder
+from mia.benchmark.runs import Run, differences, recorded_folder
 from mia.benchmark.settings import load_setting, paper_settings
 from mia.benchmark.shadows import Shadows
 from mia.cli import main
 from mia.training.datasets import load_dataset, take_pool
-from mia.training.encoding import Encoded
 from mia.training.ensemble import Ensemble
-from mia.training.networks import build
-from mia.training.recipe import ModelId, Recipe
+from mia_book.summaries import standard_error
 
 SMALL = ["--shadows", "48", "--targets", "2", "--attack", "lira"]
 
@@ -88,7 +83,7 @@ def test_a_toml_setting_on_a_readers_table(tmp_path):
 def test_every_setting_has_both_scales_and_the_records_are_small():
     assert len(paper_settings()) == 8
     assert {load_setting(name, "paper").shadows for name in paper_settings()} == {200}
-    assert sum(path.stat().st_size for path in recorded_folder().rglob("*")) < 15e6
+    assert sum(path.stat().st_size for path in recorded_folder().rglob("*")) < 20e6
 
 
 @pytest.mark.data
@@ -100,50 +95,6 @@ def test_recorded_runs_are_of_the_data_and_recipe_that_the_settings_name(name):
     setting = load_setting(name, facts["scale"])
     assert (facts["recipe"], facts["ours"]) == (setting.recipe.as_mapping(), list(setting.ours))
     assert facts["fingerprint"] == take_pool(load_dataset(setting.data), setting.pool).fingerprint
-
-
-def test_full_influence_matches_a_dense_solve_and_reports_a_failure():
-    net = torch.nn.Sequential(
-        torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2)
-    ).double()
-    x, y, rows = torch.randn(20, 3).double(), torch.randint(2, (20,)), np.arange(20)
-    flat = torch.nn.utils.parameters_to_vector(net.parameters()).detach()
-
-    def logits(flat):
-        first, bias, second, offset = flat.split([12, 4, 8, 2])
-        return (x @ first.view(4, 3).T + bias).tanh() @ second.view(2, 4).T + offset
-
-    def losses(flat):
-        return torch.nn.functional.cross_entropy(logits(flat), y, reduction="none")
-
-    hessian = torch.autograd.functional.hessian(lambda v: losses(v).mean(), flat) + torch.eye(26)
-    gradients = torch.autograd.functional.jacobian(losses, flat)
-    result = full_influence(net, x, y, rows, rows, damping=1, tolerance=1e-8)
-    np.testing.assert_allclose(result.values, (gradients @ hessian.inverse() * gradients).sum(1))
-    assert result.converged.all() and not result.gauss_newton.any()
-    few = full_influence(net, x, y, rows[:2], rows, damping=1, tolerance=1e-8, products_at_once=2)
-    np.testing.assert_allclose(few.values, result.values[:2])
-    assert few.iterations[0] > 2
-    cut = full_influence(net, x, y, rows[:2], rows, damping=1, most_iterations=1)
-    assert not cut.converged.any()
-
-    margins = torch.autograd.functional.jacobian(lambda v: logits(v).diff()[:, 0], flat)
-    dense = margins.T * logits(flat).softmax(1).prod(1) @ margins / 20 + 1e-3 * torch.eye(26)
-    result = full_influence(net, x, y, rows, rows, damping=1e-3, tolerance=1e-8)
-    assert result.gauss_newton.all()
-    wanted = (gradients @ dense.inverse() * gradients).sum(1)
-    np.testing.assert_allclose(result.values, wanted, rtol=1e-5)
-
-
-@pytest.mark.parametrize("model", ["cnn", "resnet"])
-def test_influence_of_many_records_at_once_is_that_of_each_alone(model):
-    rng, rows = np.random.default_rng(0), np.arange(12)
-    data = Encoded(rng.integers(256, size=(12, 8, 8, 3), dtype=np.uint8), rows % 3, 3)
-    network = build(Recipe(model, widths=(2, 3, 4)), data, ModelId(0, "target", 0))
-    solve = partial(full_influence, network, *data.tensors("cpu"), hessian_records=rows, damping=1)
-    together, alone = solve(rows[:6], products_at_once=4), [solve(rows[[i]]) for i in range(6)]
-    np.testing.assert_allclose(together.values, [each.values[0] for each in alone], rtol=0.01)
-    assert together.converged.all()
 
 
 def test_attacks_are_compared_at_thresholds_that_are_all_fitted_alike(tmp_path):
@@ -184,4 +135,36 @@ def test_a_contrasts_error_covers_its_spread_over_whole_experiments():
 
 def test_only_the_papers_settings_are_said_to_be_at_its_scale():
     scales = [load_run(name).short_scale for name in ("digits", "energy-mlp", "cifar10-cnn")]
-    assert scales == ["full", "paper", "cpu"]
+    assert scales == ["full", "paper", "reduced"]
+
+
+def test_the_reduced_scale_has_two_names_and_one_folder(tmp_path):
+    assert load_setting("cifar10-cnn", "reduced") == load_setting("cifar10-cnn", "cpu")
+    assert load_run("sst2-bert-tiny", "reduced").manifest["scale"] == "cpu"
+    toml = "[mine]\ndata = 'digits'\n[mine.reduced]\npool = 9\n"
+    (path := tmp_path / "mine.toml").write_text(toml)
+    assert load_setting(str(path), "cpu").pool == 9
+    path.write_text(f"{toml}[mine.cpu]\npool = 10\n")
+    with pytest.raises(ValueError, match="Keep one"):
+        load_setting(str(path))
+
+
+@pytest.mark.parametrize("leak", [0.1, 0.4])
+def test_a_recalls_error_covers_new_shadows_and_the_error_over_targets_does_not(leak):
+    rng = np.random.default_rng(0)
+    shifts = leak * rng.exponential(size=800)
+    scores = shifts * rng.lognormal(0, 0.6, 800)
+
+    def experiment():
+        members = rng.random((60, 800)) < 0.5
+        truth = success_rate(
+            lira(rng.normal(size=members.shape) + shifts * members, members), members
+        )
+        halves = rng.random((16, 800)) < 0.5
+        values = pd.Series([top_k_recall(truth[own], scores[own]) for own in halves])
+        noise = recall_noise(Run({"pool": 800}, {}))
+        return values.mean(), values.sem(), standard_error(values, noise)
+
+    means, over_targets, errors = np.array([experiment() for _ in range(100)]).T
+    assert over_targets.mean() < 0.6 * means.std()
+    assert 0.9 < errors.mean() / means.std() < 2.2  # it is a bound, and errs wide

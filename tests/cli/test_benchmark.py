@@ -1,26 +1,119 @@
 import subprocess
 import sys
+from unittest.mock import Mock, patch
 
 import pandas as pd
 import pytest
 import torch
 
-from mia.benchmark import full_influence, load_run, runs
-from mia.cli import main
-from mia.training import ensemble
+from mia.benchmark import full_influence, load_run, plan, runs
+from mia.benchmark.choices import Choices
+from mia.benchmark.experiment import INFLUENCE, Experiment
+from mia.cli import benchmarking, main
+from mia.training import datasets, ensemble
 
 SMALL = ["--shadows", "48", "--targets", "2", "--attack", "lira"]
+SIZES = {"pool": None, "shadows": 48, "targets": 2, "check_shadows": None}
 
 
 @pytest.mark.data
 @pytest.mark.hub
 @pytest.mark.filterwarnings("ignore::UserWarning")  # so few shadows leave records blind
 def test_all_runs_each_of_the_papers_settings(tmp_path):
-    tiny = "--pool 24 --shadows 6 --targets 2 --check-shadows 0 --attack lira --recipe epochs 1"
+    tiny = "--pool 24 --shadows 6 --targets 2 --attack lira --recipe epochs 1"
     narrow, out = ["--recipe", "widths", "[4, 4, 4]"], tmp_path / "runs"
     assert main(["benchmark", "--all", *tiny.split(), *narrow, "--out", str(out)]) == 0
     made = [load_run(folder.name, results=out).manifest for folder in out.iterdir()]
     assert [(facts["pool"], facts["shadows"]) for facts in made] == [(24, 6)] * 8
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_all_plans_first_runs_the_cheapest_first_and_resumes_past_a_failure(
+    tmp_path, monkeypatch, capsys
+):
+    names, seconds = ["digits", "energy-mlp", "diabetes"], {"digits": 90, "diabetes": 30}
+    monkeypatch.setattr(benchmarking, "paper_settings", lambda: names)
+    monkeypatch.delenv("MIA_DATA", raising=False)
+    # The download is announced, and then fails without touching the network.
+    monkeypatch.setattr(datasets, "locate", Mock(side_effect=OSError("The host is down.")))
+    cost, score = plan.cost, Experiment._score
+    monkeypatch.setattr(plan, "cost", lambda e: cost(e)._replace(seconds=seconds[e.setting.name]))
+
+    def killed(experiment, *arguments):
+        if (experiment.setting.name, experiment.setting.shadows) == ("digits", 48):
+            raise KeyboardInterrupt
+        return score(experiment, *arguments)
+
+    line = ["benchmark", "--all", *SMALL, "--recipe", "epochs", "1", "--out", str(tmp_path)]
+    with patch.object(Experiment, "_score", killed):
+        assert main(line) == 130
+    out, errors = capsys.readouterr()
+    order = ["energy+efficiency.zip", "90 s", "about 2 min", "Running diabetes", "Running digits"]
+    assert sorted(order, key=out.index) == order and "energy-mlp: The host is down." in errors
+    stored = {path: path.stat().st_ino for path in tmp_path.glob("cache/store/models/*/*.npz")}
+    assert main(line) == 1 and "failed, as said above: energy-mlp." in capsys.readouterr().err
+    assert stored and stored == {path: path.stat().st_ino for path in stored}
+    assert all((tmp_path / name / "paper/recall.csv").exists() for name in seconds)
+
+
+def test_the_planned_disk_is_what_the_store_then_takes(tmp_path):
+    choices = Choices("paper", 0, "cpu", ["lira"], None, {"epochs": 2}, None, tmp_path, SIZES)
+    planned = plan.cost(experiment := choices.experiment("digits"))
+    experiment.run()
+    used = sum(path.stat().st_size for path in tmp_path.glob("models/*/*.npz")) / 1e6
+    assert planned.megabytes == pytest.approx(used, rel=0.05) and planned.seconds > 0
+    assert plan.cost(experiment).megabytes == 0
+
+
+@pytest.fixture
+def with_influence(tmp_path):
+    setting = "[mine]\ndata = 'diabetes'\ninfluence_sample = 5\nrecipe = { model = 'ridge' }"
+    (path := tmp_path / "mine.toml").write_text(setting)
+    return ["benchmark", str(path), *SMALL, "--out", str(tmp_path)]
+
+
+STAGES = ["sampled_influence", "compare", "attack_shadows", "plain_seconds"]
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stage_that_cannot_work_is_found_before_any_training(stage, with_influence, tmp_path):
+    with (
+        patch(f"mia.benchmark.experiment.{stage}", side_effect=RuntimeError("NYI")),
+        pytest.raises(RuntimeError, match="NYI\nThat was in a rehearsal"),
+    ):
+        main(with_influence)
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+@pytest.mark.filterwarnings("default:The run of mine lacks", "default:.*a different run")
+@pytest.mark.parametrize("stage", STAGES[:2])
+def test_a_late_failure_saves_the_rest_and_says_what_is_missing(
+    stage, with_influence, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(benchmarking, "rehearse", lambda experiment: None)
+    with patch(f"mia.benchmark.experiment.{stage}", side_effect=RuntimeError("NYI")):
+        assert main(with_influence) == 1
+    out, errors = capsys.readouterr()
+    assert "Missing: full-network influence (RuntimeError: NYI)" in out and "lacks" in errors
+    partial = load_run("mine", results=tmp_path)
+    assert ("scores" in partial.tables) == ("the scores" not in partial.manifest["missing"])
+    assert ("scores" in partial.tables) == (stage == "sampled_influence")
+    monkeypatch.delattr(ensemble.RecipeTrainer, "train")
+    assert main([*with_influence, "--rescore"]) == 1
+    assert list(load_run("mine", results=tmp_path).manifest["missing"]) == [INFLUENCE]
+    assert main(with_influence) == 0
+    whole = load_run("mine", results=tmp_path)
+    assert "missing" not in whole.manifest and "influence" in whole.tables
+    assert whole.tables["asr"].equals(partial.tables["asr"])
+
+
+@pytest.mark.parametrize("rare", [3.5, "ill"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_rehearsal_accepts_a_table_whose_target_is_nearly_constant(rare, tmp_path):
+    table = pd.DataFrame({"a": range(600), "y": 0.25 if rare == 3.5 else "well"})
+    table.loc[table.index >= 585, "y"] = rare
+    table.to_csv(path := tmp_path / "t.csv", index=False)
+    assert main(["benchmark", str(path), "--target", "y", *SMALL, "--out", str(tmp_path)]) == 0
 
 
 def test_record_replaces_the_books_run_and_only_in_a_checkout(tmp_path, monkeypatch, capsys):

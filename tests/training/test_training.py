@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +16,7 @@ from mia._devices import resolve_device
 from mia.models.hugging_face import pretrained
 from mia.training.datasets import Dataset
 from mia.training.encoding import Encoded, encode
-from mia.training.grouping import group_size
+from mia.training.grouping import group_size, groups
 from mia.training.linear import fit_probes, fit_ridges, probe_batches
 from mia.training.networks import Standardize, _MapDropout, _Projection, build, restore
 from mia.training.recipe import ModelId, Recipe
@@ -165,6 +166,19 @@ def test_a_gpus_groups_shrink_with_its_memory_and_with_the_batch(monkeypatch):
     assert size(80, 256) * 256 * 4 * 64 * 32 * 32 * 4 < 40e9
     monkeypatch.setenv("MIA_GROUP_SIZE", "3")
     assert size(80, 256) == 3
+
+
+@pytest.mark.parametrize("gigabytes", [2, 10**4])
+def test_a_small_request_trains_few_models_on_a_gpu_in_the_same_groups(monkeypatch, gigabytes):
+    card = SimpleNamespace(total_memory=gigabytes * 10**9)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    data = Encoded(np.zeros((20_000, 4), np.float32), np.zeros(20_000), 0)
+    grouped = partial(groups, RECIPES["mlp"], data, "shadow", torch.device("cuda"))
+    assert [n for group in grouped(2000) for n in group][:2000] == list(range(2000))
+    assert grouped(8) == [range(8)] and grouped(200)[-1].stop == 200 and len(grouped(200)) <= 6
+    for count in (4, 9, 25, 65, 201):
+        own = grouped(count)
+        assert own == grouped(2000)[: len(own)] and count <= own[-1].stop < 3.1 * count
 
 
 class OneDevice(TorchDispatchMode):

@@ -1,0 +1,98 @@
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from mia.benchmark.full_influence import full_influence, sketched_influence
+from mia.benchmark.influence_samples import products_at_once, sampled_influence
+from mia.benchmark.settings import Setting
+from mia.training.datasets import Dataset
+from mia.training.encoding import Encoded
+from mia.training.ensemble import Ensemble
+from mia.training.networks import build
+from mia.training.recipe import ModelId, Recipe
+from mia.training.trainer import RecipeTrainer
+from mia_book.sketch_accuracy import compare_solvers
+
+IMAGES = np.random.default_rng(0).integers(256, size=(24, 8, 8, 3), dtype=np.uint8)
+
+
+def test_full_influence_matches_a_dense_solve_and_reports_a_failure():
+    net = torch.nn.Sequential(
+        torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2)
+    ).double()
+    x, y, rows = torch.randn(20, 3).double(), torch.randint(2, (20,)), np.arange(20)
+    flat = torch.nn.utils.parameters_to_vector(net.parameters()).detach()
+
+    def logits(flat):
+        first, bias, second, offset = flat.split([12, 4, 8, 2])
+        return (x @ first.view(4, 3).T + bias).tanh() @ second.view(2, 4).T + offset
+
+    def losses(flat):
+        return torch.nn.functional.cross_entropy(logits(flat), y, reduction="none")
+
+    hessian = torch.autograd.functional.hessian(lambda v: losses(v).mean(), flat) + torch.eye(26)
+    gradients = torch.autograd.functional.jacobian(losses, flat)
+    result = full_influence(net, x, y, rows, rows, damping=1, tolerance=1e-8)
+    np.testing.assert_allclose(result.values, (gradients @ hessian.inverse() * gradients).sum(1))
+    assert result.converged.all() and not result.gauss_newton.any()
+    few = full_influence(net, x, y, rows[:2], rows, damping=1, tolerance=1e-8, products_at_once=2)
+    np.testing.assert_allclose(few.values, result.values[:2])
+    assert few.iterations[0] > 2
+    cut = full_influence(net, x, y, rows[:2], rows, damping=1, most_iterations=1)
+    assert not cut.converged.any()
+
+    margins = torch.autograd.functional.jacobian(lambda v: logits(v).diff()[:, 0], flat)
+    dense = margins.T * logits(flat).softmax(1).prod(1) @ margins / 20 + 1e-3 * torch.eye(26)
+    result = full_influence(net, x, y, rows, rows, damping=1e-3, tolerance=1e-8)
+    assert result.gauss_newton.all()
+    wanted = (gradients @ dense.inverse() * gradients).sum(1)
+    np.testing.assert_allclose(result.values, wanted, rtol=1e-5)
+
+    values, bound = sketched_influence(net, x, y, rows, rows, 99, damping=1e-3)
+    np.testing.assert_allclose(values, wanted, rtol=1e-5)
+    assert bound < 1e-6
+    for rank in (2, 8):  # too few directions overstate, by no more than the bound
+        values, bound = sketched_influence(net, x, y, rows[:10], rows, rank, damping=1e-3)
+        assert (values >= wanted.numpy()[:10] * (1 - 1e-9)).all()
+        assert 1e-3 < (1 - wanted.numpy()[:10] / values).max() <= bound
+
+
+@pytest.mark.parametrize("model", ["cnn", "resnet"])
+def test_influence_of_many_records_at_once_is_that_of_each_alone(model):
+    rng, rows = np.random.default_rng(0), np.arange(12)
+    data = Encoded(rng.integers(256, size=(12, 8, 8, 3), dtype=np.uint8), rows % 3, 3)
+    network = build(Recipe(model, widths=(2, 3, 4)), data, ModelId(0, "target", 0))
+    solve = partial(full_influence, network, *data.tensors("cpu"), hessian_records=rows, damping=1)
+    together, alone = solve(rows[:6], products_at_once=4), [solve(rows[[i]]) for i in range(6)]
+    np.testing.assert_allclose(together.values, [each.values[0] for each in alone], rtol=0.01)
+    assert together.converged.all()
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn", "resnet"])
+def test_a_gpu_batches_products_only_without_convolutions(model, monkeypatch):
+    card = SimpleNamespace(total_memory=80 * 10**9)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    inputs = np.zeros((24, 4), np.float32) if model == "mlp" else IMAGES
+    trainer = RecipeTrainer(Recipe(model, widths=(2, 3, 4)), Encoded(inputs, np.arange(24) % 3, 3))
+    network = build(trainer.recipe, trainer.data, ModelId(0, "target", 0))
+    assert (products_at_once(trainer, network, 8, torch.device("cuda")) > 1) == (model == "mlp")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_settings_sketch_and_its_solver_agree_on_a_cnn(device, tmp_path):
+    recipe = Recipe("cnn", widths=(2, 3, 4), learning_rate=0.01, precision="float32")
+    pool = Dataset("images", IMAGES, np.arange(24) % 3, ("a", "b", "c"))
+    ensemble = Ensemble(pool, recipe, tmp_path, device=device)
+    setting = partial(Setting, "mine", "paper", "images", recipe, influence_sample=6)
+    (solved,), (sketched,) = (
+        sampled_influence(setting(influence_rank=rank), ensemble, ensemble.models("target", 1))
+        for rank in (0, 4)
+    )
+    assert sketched["record"].equals(solved["record"]) and set(sketched["rank"]) == {4}
+    np.testing.assert_allclose(sketched["full_influence"], solved["full_influence"], rtol=0.03)
+    study = compare_solvers(setting(), ensemble, 0, [(6, 4), (12, 4)]).groupby("sample")
+    np.testing.assert_allclose(study.get_group(6)["sketched"], sketched["full_influence"], 1e-2)
+    np.testing.assert_allclose(study.get_group(12)["sketched"], solved["full_influence"], 0.03)
