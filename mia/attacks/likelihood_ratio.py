@@ -20,11 +20,11 @@ class Moments:
 
     def __init__(self, values: np.ndarray, side: np.ndarray) -> None:
         self._values, self._side, self.count = values, side, side.sum(0).astype(float)
-        total = sum((values[rows] * side[rows]).sum(0) for rows in _blocks(values))
-        self.mean = total / np.maximum(self.count, 1)
+        self.mean = np.einsum("mr,mr->r", values, side) / np.maximum(self.count, 1)
         self.squares, self._step = np.zeros_like(self.mean), 1 / np.maximum(self.count - 1, 1)
         for rows in _blocks(values):
-            self.squares += (np.square(values[rows] - self.mean) * side[rows]).sum(0)
+            deviations = values[rows] - self.mean
+            self.squares += np.einsum("mr,mr->r", deviations * side[rows], deviations)
 
     def fits(self, rows: slice, leave_out: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each model in `rows`: the count, its deviation from the mean, and the sum of squares.
@@ -38,7 +38,8 @@ class Moments:
         weights = self._side[rows].astype(float)
         own = deviations * weights
         deviations += own * self._step
-        return self.count - weights, deviations, self.squares - own * deviations
+        own *= deviations
+        return self.count - weights, deviations, np.subtract(self.squares, own, out=own)
 
 
 def _variance(count: np.ndarray, squares: np.ndarray, pooled: bool) -> np.ndarray:
@@ -114,19 +115,24 @@ def lira(
     # Without a floor, a side whose signals are all equal would have no density.
     overall = np.einsum("mr,mr->r", values, values) / len(values) - np.square(values.mean(0))
     floor, blind = np.maximum(1e-12 * overall, 1e-300), np.zeros(values.shape[1], bool)
+    has_gaps = min(side.count.min() for side in sides) <= 1
     for rows in _blocks(values):
-        terms, unknown = [], np.zeros(values[rows].shape, bool)
-        for side in sides:
-            count, deviations, squares = side.fits(rows, leave_out)
-            variance = np.maximum(_variance(count, squares, pooled_variance), floor)
-            unknown |= count == 0
-            if online:
-                terms.append(np.square(deviations) / variance + np.log(variance))
-            else:
-                z = deviations / np.sqrt(variance)
-                terms = [2 * log_ndtr(z), 2 * log_ndtr(-z)]
-        values[rows] = np.where(unknown, 0, (terms[0] - terms[1]) / 2)  # in place, to spare memory
-        blind |= unknown.any(0)
+        counts, deviations, squares = zip(*(s.fits(rows, leave_out) for s in sides), strict=True)
+        variances = [
+            np.maximum(_variance(*each, pooled_variance), floor)
+            for each in zip(counts, squares, strict=True)
+        ]
+        if online:
+            outside, inside = (d * d / v for d, v in zip(deviations, variances, strict=True))
+            ratios = (outside - inside + np.log(variances[0] / variances[1])) / 2
+        else:
+            z = deviations[0] / np.sqrt(variances[0])
+            tail = log_ndtr(-np.abs(z))
+            ratios = np.sign(z) * (np.log1p(-np.exp(tail)) - tail)
+        if has_gaps:
+            unknown = np.min(counts, axis=0) == 0
+            ratios, blind = np.where(unknown, 0, ratios), blind | unknown.any(0)
+        values[rows] = ratios  # in place, to spare memory
     if blind.any():
         warnings.warn(
             f"{blind.sum()} records lack a member or a non-member among the other models, so some "

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.metrics import roc_curve
 
 BANDS = {"top 1%": 0.01, "1-5%": 0.05, "5-20%": 0.2, "20-50%": 0.5, "the rest": 1.0}
 
@@ -92,14 +93,18 @@ def spearman(truth: ArrayLike, scores: ArrayLike) -> float:
     return wanted.correlation(found)
 
 
+def _labelled(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    scores, members = _pair(scores=scores, members=members)
+    inside = members == 1
+    if not (0 < inside.sum() == np.count_nonzero(members) < len(members)):
+        raise ValueError("members must hold both True and False, and nothing else.")
+    return scores, inside
+
+
 def roc(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """False- and true-positive rates at every threshold, over all models and records."""
-    scores, members = _pair(scores=scores, members=members)
-    if set(np.unique(members)) != {0, 1}:
-        raise ValueError("members must hold both True and False, and nothing else.")
-    # Sorting values is several times faster than sorting positions, as scikit-learn does.
-    cuts, sides = np.unique(-scores), (np.sort(-scores[members == side]) for side in (0, 1))
-    false, true = (np.r_[0, np.searchsorted(side, cuts, "right")] / len(side) for side in sides)
+    scores, members = _labelled(scores, members)
+    false, true, _ = roc_curve(members, scores, drop_intermediate=False)
     return false, true
 
 
@@ -108,4 +113,13 @@ def tpr_at_fpr(scores: ArrayLike, members: ArrayLike, fpr: ArrayLike) -> np.ndar
     rates = np.asarray(fpr, dtype=float)
     if not ((rates >= 0) & (rates <= 1)).all():
         raise ValueError(f"fpr must be a fraction from 0 to 1, got {fpr!r}.")
-    return np.asarray(np.interp(rates, *roc(scores, members)))
+    scores, members = _labelled(scores, members)
+    sides = [np.sort(-scores.compress(side)) for side in (~members, members)]
+    # Only the corners of the ROC curve that lie next to these rates are computed.
+    near = (rates.reshape(-1, 1) * len(sides[0])).astype(int) + [-1, 0, 1]
+    cuts = np.unique(sides[0].take(near, mode="clip"))
+    false, true = (
+        np.append(np.c_[s.searchsorted(cuts), s.searchsorted(cuts, "right")] / len(s), 1)
+        for s in sides
+    )
+    return np.asarray(np.interp(rates, false, true))

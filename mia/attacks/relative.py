@@ -43,8 +43,9 @@ def _offline(log_means: np.ndarray, a: float) -> np.ndarray:
 def _shares_beaten(ratios: np.ndarray, member: np.ndarray, gamma: float) -> np.ndarray:
     """For one model's log-ratios, the share of its non-members that each record beats."""
     order, shares = ratios.argsort(), np.empty_like(ratios)
-    reference = ratios[order][~member[order]]
-    shares[order] = np.searchsorted(reference, ratios[order] - np.log(gamma)) / len(reference)
+    ascending = ratios[order]
+    reference = ascending.compress(~member[order])
+    shares[order] = np.searchsorted(reference, ascending - np.log(gamma)) / len(reference)
     return shares
 
 

@@ -15,7 +15,8 @@ def _fitted_thresholds(scores: np.ndarray, members: np.ndarray, own: bool) -> np
     right = np.empty((len(scores), len(candidates)))
     for model, (row, member) in enumerate(zip(scores, members, strict=True)):
         below = [
-            np.searchsorted(np.sort(row[side]), candidates, "right") for side in (~member, member)
+            np.searchsorted(np.sort(row.compress(side)), candidates, "right")
+            for side in (~member, member)
         ]
         right[model] = below[0] + member.sum() - below[1]
     return np.asarray(candidates[(right if own else right.sum(0) - right).argmax(1)])

@@ -19,7 +19,7 @@ def fit_ridges(
     """Ridge regression in closed form, on inputs standardised over each model's members."""
     inputs, targets = (tensor.double() for tensor in data.tensors(device))
     rows = torch.tensor(np.stack([np.flatnonzero(mask) for mask in members]), device=device)
-    own = torch.cat([inputs, targets[:, None]], 1)[rows]
+    own = F.embedding(rows, torch.cat([inputs, targets[:, None]], 1))  # a quick gather
     centres = own.mean(1)
     own -= centres[:, None]
     products, means, levels = own.mT @ own, centres[:, :-1], centres[:, -1]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,7 +129,11 @@ class ModelId(NamedTuple):
 
     def members(self, pool: int) -> np.ndarray:
         """The mask of this model's random half."""
-        return self.generator("split").permutation(pool) < pool // 2
+        return np.unpackbits(self._packed_members(pool), count=pool).view(bool)
+
+    @lru_cache(4096)  # noqa: B019 (a run asks again for each attack, and a shuffle is slow)
+    def _packed_members(self, pool: int) -> np.ndarray:
+        return np.packbits(self.generator("split").permutation(pool) < pool // 2)
 
     @property
     def is_target(self) -> bool:

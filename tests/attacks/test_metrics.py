@@ -32,11 +32,14 @@ def test_spearman_is_the_correlation_of_ranks():
         spearman([1, 2], [3, np.nan])
 
 
-def test_roc_and_spearman_match_the_libraries_with_ties():
+def test_rates_and_spearman_match_the_libraries_with_ties():
     rng = np.random.default_rng(0)
     members = rng.random(500) < 0.3
     scores, other = (rng.normal(size=(2, 500)) + members).round(1)
-    assert_allclose(roc(scores, members), roc_curve(members, scores, drop_intermediate=False)[:2])
+    for values in (scores, scores + rng.normal(size=500)):
+        false, true, _ = roc_curve(members, values, drop_intermediate=False)
+        for rates in (false, rng.random(5), 0, 1, false[29]):
+            assert_allclose(tpr_at_fpr(values, members, rates), np.interp(rates, false, true))
     assert spearman(scores, other) == pytest.approx(spearmanr(scores, other).statistic)
 
 
