@@ -74,8 +74,8 @@ for hardware, scale in (("GPU", "paper"), ("CPU", "paper-on-cpu")):
 show_table(
     pd.DataFrame(rows).T.rename_axis("Trained on"),
     "repeat",
-    f"Two runs of Energy, where a target's top 1% is {round(run.manifest['pool'] / 200)} records. The error over targets is too small to "
-    "explain the difference between the runs. The other tables show the GPU's run.",
+    f"Two runs of Energy, where a target's top 1% is {round(run.manifest['pool'] / 200)} records. Hold the difference between the runs "
+    "against each kind of error. The other tables show the GPU's run.",
 )
 
 # %% [markdown]
@@ -95,7 +95,12 @@ show_table(
 # which wastes less of a small run. For the regression they watch the signed residual, which the theory makes Gaussian.
 
 # %%
-deep = {name: run for name, run in runs.items() if "worth" in run.tables}
+deep = {  # one of your own runs takes the recorded one's place only if it has a deep truth
+    name: run
+    for each in (paper_runs(), runs)
+    for name, run in each.items()
+    if "worth" in run.tables
+}
 
 
 def watched(run):

@@ -119,7 +119,7 @@ show_table(
 def departures(run):
     changes = [d.rstrip(".") for d in run.manifest["departures"] if "Our own" not in d]
     changes += [f"lacks {stage}, which failed" for stage in run.manifest.get("missing", ())]
-    return "; ".join(changes).replace("_", " ") or "As in the paper"
+    return "; ".join(changes).replace("_", " ") or "Nothing was reduced"
 
 
 show_table(
