@@ -11,7 +11,7 @@ from mia.attacks.signals import check_ensemble
 
 def _blocks(values: np.ndarray) -> list[slice]:
     """Ranges of models whose values are few enough to stay in cache."""
-    size = max(1, 2**14 // values.shape[1])
+    size = max(1, 2**16 // values.shape[1])
     return [slice(start, start + size) for start in range(0, len(values), size)]
 
 

@@ -10,7 +10,7 @@ from mia._progress import progress
 from mia.attacks.signals import check_ensemble
 
 _ROWS_PER_FOLD = 50_000  # a forest of depth 10 gains nothing from millions
-_ROWS_PER_JOB = 2**14
+_ROWS_PER_JOB = 2**17  # smaller jobs spend their time in Python, which threads cannot share
 
 
 def _evidence(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
