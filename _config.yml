@@ -12,6 +12,8 @@ execute:
 # How the book runs a notebook, where that is not as it stands.
 mia_pages:
   benchmark: {parameters: {save: false}}
+  embeddings: {reads_data: true}
+  records: {reads_data: true}
   tutorial: {writes_files: true}
 # Pages that `mia book -p` may still name, with the command that replaces each.
 mia_retired_pages:

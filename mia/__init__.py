@@ -7,11 +7,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from mia._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from mia import attacks, theory
     from mia.auditing import Audit, audit, compare, score, verify
 
-__version__ = "0.2.0"
 __all__ = ["Audit", "attacks", "audit", "compare", "score", "theory", "verify"]
 
 

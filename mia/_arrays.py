@@ -14,7 +14,7 @@ _CELLS_PER_CHECK = 2**20
 
 
 def as_array(values: Any) -> np.ndarray:
-    """A tensor, series or list as an array. A single column becomes a vector."""
+    """Return a tensor, series or list as an array. A single column becomes a vector."""
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         values = (values.double() if values.is_floating_point() else values).numpy()
@@ -43,7 +43,7 @@ def check_one_order(**named: Any) -> None:
 
 
 def as_matrix(name: str, values: Any) -> Array:
-    """`values` as rows of numbers. Arrays and tensors are not copied, so a memory map stays one."""
+    """Return `values` as rows of numbers. Arrays, tensors and memory maps are not copied."""
     if isinstance(values, torch.Tensor):
         matrix: Array = values.detach()
     elif hasattr(values, "toarray"):
@@ -74,7 +74,7 @@ def _numbers(name: str, values: np.ndarray) -> np.ndarray:
 def read(
     matrix: Array, rows: slice | np.ndarray, device: torch.device | str = "cpu"
 ) -> torch.Tensor:
-    """Some rows, as a float64 tensor of the caller's own."""
+    """Return a float64 copy of some rows, as a tensor."""
     part = matrix[rows]
     if isinstance(part, np.ndarray):
         return torch.from_numpy(np.array(part, dtype=np.float64, order="C")).to(device)
@@ -82,12 +82,12 @@ def read(
 
 
 def slices(count: int, size: int) -> Iterator[slice]:
-    """Consecutive ranges of at most `size` out of `count`."""
+    """Yield consecutive slices of at most `size` that cover `count` rows."""
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def by_size(units: np.ndarray, most_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """A few units of one size at a time, and their rows. `units` numbers each row's from 0."""
+    """Yield units of equal size, a few at a time, with their rows. `units` numbers each row's."""
     order, sizes = np.argsort(units, kind="stable"), np.bincount(units)
     starts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes):
@@ -97,13 +97,13 @@ def by_size(units: np.ndarray, most_rows: int) -> Iterator[tuple[np.ndarray, np.
 
 
 def parts(matrix: Array) -> Iterator[tuple[int, torch.Tensor]]:
-    """A few rows at a time, each part with the number of its first row."""
+    """Yield a few rows at a time, each part with the number of its first row."""
     for rows in slices(len(matrix), max(1, _CELLS_PER_CHECK // matrix.shape[1])):
         yield rows.start, read(matrix, rows)
 
 
 def first_row(matrix: Array, is_bad: Callable[[torch.Tensor], torch.Tensor]) -> int | None:
-    """The first row in which `is_bad` marks something, if there is one."""
+    """Return the first row in which `is_bad` marks something, if there is one."""
     for start, part in parts(matrix):
         if (bad := is_bad(part).reshape(len(part), -1).any(1)).any():
             return start + int(bad.nonzero()[0])

@@ -33,7 +33,7 @@ def resolve_device(device: str | torch.device = "auto") -> torch.device:
 
 @cache
 def _check_kernels(device: torch.device) -> None:
-    """PyTorch lists a card that it has no code for, and fails only at the first operation."""
+    """Refuse a card that PyTorch lists but has no code for."""
     try:
         torch.ones(1, device=device).add_(1).item()
     except RuntimeError as error:
@@ -47,7 +47,7 @@ def _check_kernels(device: torch.device) -> None:
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
-    """Convolutions without TF32, by cuDNN algorithms that give the same result every time."""
+    """Run convolutions without TF32, and by deterministic cuDNN algorithms."""
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         yield
 
@@ -70,7 +70,7 @@ def _processor_info(field: str) -> str:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in bfloat16. Emulation is slower than float32."""
+    """Return whether the hardware multiplies in bfloat16. Emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     flags = set(_processor_info("flags").split())
@@ -78,14 +78,14 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def hardware_name(device: torch.device) -> str:
-    """The make of the processor or GPU, for a run's record."""
+    """Return the make of the processor or GPU, for a run's record."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return _processor_info("model name") or platform.processor() or platform.machine()
 
 
 def device_seconds(device: torch.device) -> float:
-    """A clock of the work done: seconds on a GPU, core-seconds on a CPU.
+    """Read a clock of the work done: seconds on a GPU, core-seconds on a CPU.
 
     Core-seconds do not grow when another program shares the processor.
     """

@@ -16,12 +16,12 @@ PACKAGE = Path(__file__).parent
 
 
 def cache_folder() -> Path:
-    """The folder for downloads and trained models: ``MIA_CACHE``, else the user's cache."""
+    """Return the folder for downloads and trained models: ``MIA_CACHE``, else the user's cache."""
     return Path(os.environ.get("MIA_CACHE") or user_cache_path("mia")).expanduser()
 
 
 def nearest_existing(folder: Path) -> Path:
-    """`folder`, or else the nearest path above it that exists."""
+    """Return `folder` if it exists, or else the nearest path above it that does."""
     return next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
 
 
@@ -81,12 +81,12 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 
 
 def sources_folder() -> Path:
-    """The folder with book/ and notebooks/: the checkout, or their copy in an installed package."""
+    """Return the folder that has book/ and notebooks/, in a checkout or an installed package."""
     return PACKAGE / "_sources" if (PACKAGE / "_sources").is_dir() else PACKAGE.parent
 
 
 def digest(*paths: Path) -> str:
-    """A digest of files and of the files in folders, which changes when any of them does."""
+    """Return a digest of files and of the files in folders, which changes when any of them does."""
     total = hashlib.sha256()
     for path in paths:
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 
 def progress(description: str, total: float | None, unit: str, **options: Any) -> "tqdm[Any]":
-    """A bar with the time left. It stays hidden for quick work, or with ``MIA_PROGRESS=0``."""
+    """Return a bar with the time left, hidden for quick work or by ``MIA_PROGRESS=0``."""
     return tqdm(
         desc=description,
         total=total,

@@ -2,23 +2,23 @@
 
 
 def plural(noun: str) -> str:
-    """Of the few nouns that a report counts."""
+    """Return the plural of one of the few nouns that a report counts."""
     return "people" if noun == "person" else f"{noun}s"
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 person" or "1,200 records"."""
+    """Return a count with its noun, such as "1 person" or "1,200 records"."""
     return f"{count:,} {noun if count == 1 else plural(noun)}"
 
 
 def rounded(value: float) -> str:
-    """Two significant digits, which is all that a timing has."""
+    """Format a number with two significant digits, which is all that a timing has."""
     short = float(f"{value:.2g}")
     return f"{short:,.0f}" if short >= 10 else f"{short:g}"
 
 
 def duration(seconds: float | None) -> str:
-    """Seconds in the unit that reads best."""
+    """Format seconds in the unit that reads best."""
     if seconds is None:
         return "–"
     units = (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 0.1), ("ms", 1e-3, 0))

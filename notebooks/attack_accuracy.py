@@ -78,10 +78,10 @@ import pandas as pd
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import paper_runs
-from mia_book.display import say, show_figure, show_table
-from mia_book.results import bands, by_setting, title_with_scale
-from mia_book.style import COLOURS, GREY, NAMES, panels
-from mia_book.summaries import contrast
+from mia_book.analysis.summaries import contrast
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.results import bands, by_setting, title_with_scale
+from mia_book.drawing.style import COLOURS, GREY, NAMES, panels
 
 AIM = 0.03
 runs = {name: run for name, run in paper_runs(results).items() if "reliability" in run.tables}

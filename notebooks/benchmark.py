@@ -50,10 +50,10 @@ run = run_benchmark(
 import pandas as pd
 
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
-from mia_book.display import escaped, say, show_figure, show_table
-from mia_book.results import recall_curves, scatter_by_success
-from mia_book.style import ATTACKS, BLUE, GREY, NAMES, panels
-from mia_book.summaries import correlation_noise, correlations, labelled, size_of
+from mia_book.analysis.summaries import correlation_noise, correlations, labelled, size_of
+from mia_book.drawing.display import escaped, say, show_figure, show_table
+from mia_book.drawing.results import recall_curves, scatter_by_success
+from mia_book.drawing.style import ATTACKS, BLUE, GREY, NAMES, panels
 
 if save:
     run.save(folder)
@@ -99,7 +99,7 @@ show_figure(
 # %%
 found, ranks = recalls(run, attack), correlations(run, attack)
 rows = {
-    NAMES[score] + " (halves)" * (score == "other_half"): [
+    f"{NAMES[score]} (halves)" if score == "other_half" else NAMES[score]: [
         mean_and_spread(found[score], recall_noise(run)),
         mean_and_spread(ranks[score], correlation_noise(run)),
     ]

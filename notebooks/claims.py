@@ -17,10 +17,10 @@ from mia._wording import rounded
 from mia.benchmark.comparison import SHOWN_SCORES
 from mia.benchmark.headline import recalls
 from mia.benchmark.runs import paper_runs
-from mia_book.claims import CLAIMS, judge, lead_of_lira
-from mia_book.display import say, show_table
-from mia_book.summaries import contrast, correlations, costs, deepest
-from mia_book.verdicts import CLOSE, FAILS, HOLDS, MOSTLY
+from mia_book.analysis.claims import CLAIMS, judge, lead_of_lira
+from mia_book.analysis.summaries import contrast, correlations, costs, deepest
+from mia_book.analysis.verdicts import CLOSE, FAILS, HOLDS, MOSTLY
+from mia_book.drawing.display import say, show_table
 
 runs = paper_runs(results)
 verdicts = {key: judge(part, runs) for key, part in CLAIMS.items()}
@@ -67,7 +67,7 @@ def on_the_probe():
     gain, error = contrast(run, deepest(run), "influence", "loss")
     return (
         f"On the BERT probe influence less the loss is {gain:+.2f} ± {error:.2f}"
-        + ", **the reverse of the paper's finding**" * (gain > 2 * error)
+        + (", **the reverse of the paper's finding**" if gain > 2 * error else "")
         + ". Rule (b) judges that row, so a gain is marked *no*. Our optimiser there is our own choice. On Energy, [influence is the loss](recall.ipynb#on-energy-influence-is-the-loss). "
         "Our gradient norm is taken in the last layer's weights, and the release's in the input."
     )
@@ -123,8 +123,9 @@ for number, keys in groupby(CLAIMS, lambda key: key[0]):
     cells = {}
     for key in keys:
         part, verdict = CLAIMS[key], verdicts[key]
+        letter = "" if key == number else f"({key[1:]}) "
         say(
-            f"{f'({key[1:]}) ' * (key != number)}*{part.statement}* **Verdict: {verdict.grade}.** {verdict.reason}\n\n"
+            f"{letter}*{part.statement}* **Verdict: {verdict.grade}.** {verdict.reason}\n\n"
             f"> **Our rule.** A setting counts for it if {part.rule}"
         )
         for case in verdict.cases:
@@ -149,11 +150,13 @@ for name, standing in {"hold": HOLDS, "mostly-hold": MOSTLY, "fail": FAILS, "ope
     for key, verdict in verdicts.items():
         if verdict.standing == standing:
             against = [case.named() for case in verdict.by_outcome[FAILS] if case.is_full_size]
-            lines.append(
-                f"- *{CLAIMS[key].statement}* Claim {key} {'is ' * (verdict.grade == CLOSE)}{verdict.grade}."
-                + f" Against it at full size: {'; '.join(against)}."
-                * bool(against and len(verdict.cases) > 1)
-                + " The rest are too close to call." * (verdict.grade != standing == CLOSE)
-                + (f" {REMARKS[key]()}" if key in QUALIFIED and verdict.cases else "")
-            )
+            grade = f"is {CLOSE}" if verdict.grade == CLOSE else verdict.grade
+            line = f"- *{CLAIMS[key].statement}* Claim {key} {grade}."
+            if against and len(verdict.cases) > 1:
+                line += f" Against it at full size: {'; '.join(against)}."
+            if verdict.grade != standing == CLOSE:
+                line += " The rest are too close to call."
+            if key in QUALIFIED and verdict.cases:
+                line += f" {REMARKS[key]()}"
+            lines.append(line)
     say("\n".join(lines) or "None of the paper's claims stands here.", f"claims-that-{name}")

@@ -11,9 +11,9 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 # %%
 from mia._wording import duration, rounded
 from mia.benchmark.runs import paper_runs
-from mia_book.display import say, show_table
-from mia_book.results import by_setting
-from mia_book.summaries import costs
+from mia_book.analysis.summaries import costs
+from mia_book.drawing.display import say, show_table
+from mia_book.drawing.results import by_setting
 
 runs = paper_runs(results)
 

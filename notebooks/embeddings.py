@@ -17,22 +17,23 @@ import pandas as pd
 
 import mia
 from mia._wording import duration
-from mia.auditing.words import REASONS, TOLERANCE
+from mia.auditing.exposure.constants import TUNING
+from mia.auditing.results.words import REASONS, TOLERANCE
 from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia.benchmark.prediction import PRINTED_FPR
-from mia.exposure.network import TUNING
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
 from mia.training.download import DataUnavailableError
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import Recipe
 from mia.training.store import default_store
-from mia_book.display import say, show_figure, show_table
+from mia_book.analysis.summaries import labelled, size_of
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.results import CHECKS, bands, by_setting, summarised
+from mia_book.drawing.style import COLOURS, GREY, panels, shared_legend
 from mia_book.galleries import pool_of
-from mia_book.network_cases import HELD_OUT, NETWORKS
-from mia_book.results import CHECKS, bands, by_setting, summarised
-from mia_book.style import COLOURS, GREY, panels, shared_legend
-from mia_book.summaries import labelled, size_of
+from mia_book.studies.network_cases import HELD_OUT, NETWORKS
+from mia_book.studies.network_tuning import RATE_WEIGHT, RECORD_WEIGHT, SETTING_WEIGHT
 
 runs = {name: load_run(name, results=results) for name in NETWORKS}
 for name in HELD_OUT:
@@ -114,7 +115,9 @@ else:
     result = mia.audit(model, tokens[own], labels[own], holdout=held_out, ids=rows)
     ends = result.top(len(rows)).iloc[[*range(count), *range(-count, 0)]]
     examples = {
-        "Sentence": [text[:90] + "…" * (len(text) > 90) for text in data.inputs[ends.index]],
+        "Sentence": [
+            f"{text[:90]}…" if len(text) > 90 else text for text in data.inputs[ends.index]
+        ],
         "Why": ends["reason"].replace(REASONS),
         "Predicted": ends["attack_accuracy"].map("{:.2f}".format),
         "LiRA": run.tables["asr"]["lira"][ends.index].map("{:.2f}".format).to_numpy(),
@@ -264,6 +267,11 @@ say(
 # `mia benchmark networks` fits them on the development cases, so that the errors' fourth powers have the least sum.
 
 # %%
+say(
+    f"We chose the weights in that sum. Beside the error in a band's accuracy, the root mean square error of single records has the weight {RECORD_WEIGHT}, and "
+    f"the error in a band's true-positive rate has {RATE_WEIGHT}. All errors of a setting with a recorded run are then multiplied by {SETTING_WEIGHT}, "
+    "which favours the very settings that this chapter reports. The fit and the tables of refits used CPU runs of Energy and California, and not their GPU runs."
+)
 MEANINGS = {
     "by_thresholds": "Mean distance, per unit of the shared thresholds'",
     "by_gain": "Mean distance, per unit of the last layer's times √γ",

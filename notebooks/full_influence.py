@@ -18,14 +18,14 @@ import pandas as pd
 from mia.attacks import spearman
 from mia.benchmark.headline import recall_noise
 from mia.benchmark.runs import load_run, paper_runs
-from mia_book.display import say, show_figure, show_table
-from mia_book.results import (
+from mia_book.analysis.summaries import sample_recalls
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.results import (
     by_setting,
     draw_recall,
     summarised,
 )
-from mia_book.style import panels, shared_legend
-from mia_book.summaries import sample_recalls
+from mia_book.drawing.style import panels, shared_legend
 
 runs = {name: run for name, run in paper_runs(results).items() if "influence" in run.tables}
 SCORES = ["loss", "gradient_norm", "influence", "newton", "full_influence"]

@@ -20,10 +20,10 @@ from dataclasses import replace
 import numpy as np
 
 from mia.theory import asymptotic_gap, expected_gap
-from mia_book.checks import Checks
-from mia_book.display import show_checks, show_figure, show_formula
-from mia_book.simulation import Regression
-from mia_book.style import BLACK, BLUE, GREEN, ORANGE, panels
+from mia_book.analysis.checks import Checks
+from mia_book.analysis.simulation import Regression
+from mia_book.drawing.display import show_checks, show_figure, show_formula
+from mia_book.drawing.style import BLACK, BLUE, GREEN, ORANGE, panels
 
 model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 
@@ -119,7 +119,7 @@ for number, value in enumerate(leverage * np.array([0.25, 0.5, 1, 1.5, 2])):
         color=BLACK,
         mfc="white",
         ms=4,
-        label="Refits" * (not number),
+        label="" if number else "Refits",
     )
     if value == leverage:
         checks.mean("Proposition 3.4", "mean gap of refits", gaps, expected_gap(**model.quantities))
@@ -203,7 +203,7 @@ for count in counts:
         fmt="o",
         color=BLACK,
         mfc="white",
-        label="Refits" * int(count == 1),
+        label="Refits" if count == 1 else "",
     )
 checks.mean("Proposition A.5", "mean gap with five outputs", gaps, predicted[-1])
 axes.plot(counts, predicted, color=BLUE, label="Proposition")

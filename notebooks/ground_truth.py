@@ -14,16 +14,16 @@ import pandas as pd
 
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia.benchmark.runs import load_run, paper_runs
-from mia_book.display import say, show_figure, show_table
-from mia_book.results import CHECKS, by_setting, title_with_scale
-from mia_book.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
-from mia_book.summaries import (
+from mia_book.analysis.summaries import (
     correlation_noise,
     correlations,
     labelled,
     shadows_worth,
     standard_error,
 )
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.results import CHECKS, by_setting, title_with_scale
+from mia_book.drawing.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
 
 runs = paper_runs(results)
 
@@ -41,7 +41,7 @@ def agreement(run):
     check = next(name for name in CHECKS if name in table)
     each = run.manifest["shadows"] // (2 if check == "other_half" else 1)
     return {
-        "Shadows in each set": f"{each}" + " (halves)" * (check == "other_half"),
+        "Shadows in each set": f"{each} (halves)" if check == "other_half" else each,
         "Recall of each other": mean_and_spread(table[check], recall_noise(run)),
         "Spearman's ρ": mean_and_spread(correlations(run)[check], correlation_noise(run)),
     }
@@ -189,8 +189,7 @@ def largest_change(attack):
 
 others = [labelled(run) for name, run in runs.items() if name not in compared]
 say(
-    f"These runs did not record this comparison of means: {'; '.join(others)}. "
-    * bool(others)
+    (f"These runs did not record this comparison of means: {'; '.join(others)}. " if others else "")
     + f"The protocol hardly moves a recall. Newton's changes by at most {largest_change('lira-in-sample'):.2f} with LiRA in-sample, "
     f"and by at most {largest_change('lira-signed'):.2f} if a regression's signal is the signed residual, and not the paper's squared error."
 )

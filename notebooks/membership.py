@@ -48,8 +48,8 @@ signals = np.array([y - Ridge(alpha).fit(X[m], y[m]).predict(X) for m in members
 success = success_rate(lira(signals, members), members)
 
 # %%
-from mia_book.display import say, show_figure
-from mia_book.style import BLACK, GREY, MEMBER, NON_MEMBER, panels
+from mia_book.drawing.display import say, show_figure
+from mia_book.drawing.style import BLACK, GREY, MEMBER, NON_MEMBER, panels
 
 order = np.argsort(success)
 figure, grid = panels(2, height=2.7)
@@ -93,8 +93,8 @@ say(
 )
 
 # %% tags=["elsewhere"]
-from mia_book import toy
-from mia_book.style import shared_legend
+from mia_book.drawing import toy
+from mia_book.drawing.style import shared_legend
 
 others, ends = toy.points(), np.array([0, 10])
 places = {"Ordinary": (3.5, 2.8), "Badly fitted": (3.5, 1.8), "And unusual": (9.0, 3.13)}

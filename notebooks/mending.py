@@ -26,7 +26,7 @@ from sklearn.linear_model import LogisticRegression
 from torch.utils.data import DataLoader, TensorDataset
 
 import mia
-from mia_book.families import pool
+from mia_book.studies.families import pool
 
 answers, affair = pool("survey", 10_000)
 codes = pd.DataFrame(answers).astype(str)
@@ -97,8 +97,8 @@ compared = mia.compare(audits, above=above)
 # ## The price of each
 
 # %%
-from mia_book.display import say, show_figure, show_table
-from mia_book.style import BLUE, GREEN, GREY, RED, panels
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.style import BLUE, GREEN, GREY, RED, panels
 
 table = compared.table
 figure, (axes,) = panels(1, height=3.6)

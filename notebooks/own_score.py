@@ -71,10 +71,10 @@ import numpy as np
 import pandas as pd
 
 from mia.benchmark.headline import recall_noise, recalls
-from mia_book.display import say, show_table
-from mia_book.results import summarised
-from mia_book.style import ATTACKS
-from mia_book.summaries import size_of, standard_error
+from mia_book.analysis.summaries import size_of, standard_error
+from mia_book.drawing.display import say, show_table
+from mia_book.drawing.results import summarised
+from mia_book.drawing.style import ATTACKS
 
 recorded = run.tables["recall"][run.tables["recall"]["target"].isin(yours["target"])]
 both = replace(run, tables={"recall": pd.concat([recorded, yours])})

@@ -12,7 +12,7 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 from sklearn.linear_model import LogisticRegression
 
 import mia
-from mia_book.people_accuracy import patients
+from mia_book.studies.people_accuracy import patients
 
 visits, outcome, patient = patients(count)
 model = LogisticRegression().fit(visits, outcome > 0)
@@ -69,8 +69,8 @@ print(top[["records", "attack_accuracy", "highest_record"]].round(2))
 
 # %%
 from mia.benchmark import load_run
-from mia_book.display import say, show_figure, show_table
-from mia_book.style import GREEN, GREY, panels, shared_legend
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.style import GREEN, GREY, panels, shared_legend
 
 AIM = 0.03
 tables = load_run("people", results=results).tables

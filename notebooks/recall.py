@@ -14,10 +14,10 @@ import pandas as pd
 
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia.benchmark.runs import load_run, paper_runs
-from mia_book.display import say, show_figure, show_table
-from mia_book.results import by_setting, recall_curves, summarised
-from mia_book.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
-from mia_book.summaries import correlation_noise, correlations, deepest, labelled
+from mia_book.analysis.summaries import correlation_noise, correlations, deepest, labelled
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.results import by_setting, recall_curves, summarised
+from mia_book.drawing.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
 
 runs = paper_runs(results)
 DRAWN = ["loss", "gradient_norm", "newton", "influence"]

@@ -60,11 +60,11 @@ import numpy as np
 import pandas as pd
 
 from mia._wording import duration
-from mia.auditing.words import TOLERANCE
+from mia.auditing.results.words import TOLERANCE
 from mia.benchmark import load_run
-from mia_book.display import say, show_figure, show_table
-from mia_book.families import DATA, FAMILIES, HELD_OUT
-from mia_book.style import BLUE, GREEN, GREY, ORANGE, RED, panels, shared_legend
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.style import BLUE, GREEN, GREY, ORANGE, RED, panels, shared_legend
+from mia_book.studies.families import DATA, FAMILIES, HELD_OUT
 
 run = load_run("refits", results=results)
 facts, bands, recall = run.manifest, run.tables["bands"], run.tables["recall"]
@@ -73,7 +73,8 @@ COLOURS = dict(zip(DATA, (BLUE, RED, GREEN, ORANGE), strict=True))
 
 
 def title(name):
-    return {**FAMILIES, **DATA}[name] + " (held out)" * (name in HELD_OUT)
+    title = {**FAMILIES, **DATA}[name]
+    return f"{title} (held out)" if name in HELD_OUT else title
 
 
 means = bands.groupby(["family", "data", "band"], sort=False)[["predicted", "measured"]].mean()

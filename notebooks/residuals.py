@@ -26,10 +26,10 @@ import numpy as np
 from scipy import stats
 
 from mia.theory import loss_cdf
-from mia_book.checks import Checks
-from mia_book.display import show_checks, show_figure, show_formula
-from mia_book.simulation import Regression
-from mia_book.style import BLACK, GREY, MEMBER, NON_MEMBER, panels
+from mia_book.analysis.checks import Checks
+from mia_book.analysis.simulation import Regression
+from mia_book.drawing.display import show_checks, show_figure, show_formula
+from mia_book.drawing.style import BLACK, GREY, MEMBER, NON_MEMBER, panels
 
 model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 

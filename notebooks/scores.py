@@ -26,10 +26,10 @@ from scipy.linalg import toeplitz
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import mia
-from mia_book.checks import Checks
-from mia_book.display import show_checks, show_figure, show_formula
-from mia_book.simulation import Regression
-from mia_book.style import BLACK, COLOURS, NAMES, panels
+from mia_book.analysis.checks import Checks
+from mia_book.analysis.simulation import Regression
+from mia_book.drawing.display import show_checks, show_figure, show_formula
+from mia_book.drawing.style import BLACK, COLOURS, NAMES, panels
 
 Regression(n, p, noise, correlation, leverage, error)  # refuses impossible parameters
 if not ridge > 0:
@@ -364,7 +364,7 @@ for axes, (name, outputs) in zip(
     axes.plot(along["leverage"], along["refit"], "o", color=BLACK, mfc="white", label="Refit")
     for score in [s for s in ("exact_gap", "newton", "influence") if s in along]:
         axes.loglog(along["leverage"], along[score], color=COLOURS[score], label=NAMES[score])
-    axes.set(title=name, xlabel="Leverage $h$", ylabel="Rise in loss" * (axes is grid[0]))
+    axes.set(title=name, xlabel="Leverage $h$", ylabel="Rise in loss" if axes is grid[0] else "")
     rate = (first_loss(inputs, targets, 1 - STEP) - first_loss(inputs, targets, 1 + STEP)) / (
         2 * STEP
     )

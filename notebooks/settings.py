@@ -17,9 +17,9 @@ import pandas as pd
 from mia.benchmark.runs import paper_runs
 from mia.benchmark.settings import paper_settings
 from mia.training.recipe import Recipe
-from mia_book.display import say, show_table
-from mia_book.results import by_setting
-from mia_book.summaries import is_reduced
+from mia_book.analysis.summaries import is_reduced
+from mia_book.drawing.display import say, show_table
+from mia_book.drawing.results import by_setting
 
 runs = paper_runs(results)
 
@@ -82,10 +82,14 @@ def architecture(run):
     }
 
 
+def starred(run, name):
+    value = getattr(Recipe.from_mapping(run.manifest["recipe"]), name)
+    return f"{value}*" if name in run.manifest["ours"] else f"{value}"
+
+
 def training(run):
-    recipe = Recipe.from_mapping(run.manifest["recipe"])
-    if recipe.model == "ridge":
-        return {"Optimiser": f"λ = {recipe.alpha:g}{'*' * ('alpha' in run.manifest['ours'])}"}
+    if run.manifest["recipe"].get("model") == "ridge":
+        return {"Optimiser": f"λ = {starred(run, 'alpha')}"}
     titles = {
         "optimizer": "Optimiser",
         "learning_rate": "Rate",
@@ -94,10 +98,7 @@ def training(run):
         "epochs": "Epochs",
         "label_smoothing": "Smoothing",
     }
-    return {
-        title: f"{getattr(recipe, name)}{'*' * (name in run.manifest['ours'])}"
-        for name, title in titles.items()
-    }
+    return {title: starred(run, name) for name, title in titles.items()}
 
 
 show_table(

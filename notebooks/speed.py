@@ -17,19 +17,19 @@ import pandas as pd
 from mia._wording import duration, rounded
 from mia.benchmark import load_run
 from mia.benchmark.runs import paper_runs
-from mia_book.display import say, show_figure, show_table
-from mia_book.operations import operations
-from mia_book.results import by_setting
-from mia_book.speed import measure_speed
-from mia_book.style import BLACK, GREY, NAMES, ORANGE, RED, panels, shared_legend
+from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.results import by_setting
+from mia_book.drawing.style import BLACK, GREY, NAMES, ORANGE, RED, panels, shared_legend
+from mia_book.studies.operations import operations
+from mia_book.studies.speed import measure_speed
 
 run = measure_speed(device, shrink) if measure else load_run("speed", results=results)
 if measure:
     run.save("runs")
 facts, scoring = run.manifest, run.tables["scoring"]
-machine = f"{facts['hardware']}, {facts['threads']} threads" + ", sizes shrunk" * (
-    facts["scale"] != "paper"
-)
+machine = f"{facts['hardware']}, {facts['threads']} threads"
+if facts["scale"] != "paper":
+    machine += ", sizes shrunk"
 
 
 def sizes(table):

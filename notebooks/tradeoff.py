@@ -25,10 +25,20 @@ from scipy import optimize, stats
 
 from mia.theory import expected_gap, loss_cdf, true_positive_rate
 from mia.theory.tradeoff import best_interval
-from mia_book.checks import Checks
-from mia_book.display import say, show_checks, show_figure, show_formula, show_table
-from mia_book.simulation import Regression
-from mia_book.style import BLACK, BLUE, GREY, MEMBER, NON_MEMBER, RED, colour_bar, panels, shades
+from mia_book.analysis.checks import Checks
+from mia_book.analysis.simulation import Regression
+from mia_book.drawing.display import say, show_checks, show_figure, show_formula, show_table
+from mia_book.drawing.style import (
+    BLACK,
+    BLUE,
+    GREY,
+    MEMBER,
+    NON_MEMBER,
+    RED,
+    colour_bar,
+    panels,
+    shades,
+)
 
 model, checks = Regression(n, p, noise, correlation, leverage, error), Checks()
 record, k = model.quantities, n - p
@@ -297,7 +307,7 @@ for share in (0.01, 0.1, 0.3, 1):
         row[f"At α = {alpha:g}"] = f"{low[worst]:.2%} against {high[worst]:.2%}"
 say(
     f"The record above has {leverage / p:.0f} times the leverage of an ordinary one, and $h$ is about {delta / (1 + delta):.2f}. "
-    + "**That is an extreme example,** which we chose to show the effect. " * (delta > 0.3)
+    + ("**That is an extreme example,** which we chose to show the effect. " if delta > 0.3 else "")
     + "Here is how it depends on the leverage."
 )
 show_table(

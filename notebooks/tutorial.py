@@ -115,7 +115,7 @@ mended.save("report.html", verdict=verdict)
 mended.save("audit.json")
 
 # %% tags=["screen-only"]
-from mia_book.display import offer
+from mia_book.drawing.display import offer
 
 offer("report.html", "The report that this page wrote")
 

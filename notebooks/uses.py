@@ -28,8 +28,8 @@ from mia.benchmark.shadows import Shadows
 from mia.benchmark.targets import open_target
 from mia.training.ensemble import Ensemble
 from mia.training.store import default_store
-from mia_book.display import escaped, say, show_figure, show_table
-from mia_book.style import BLACK, BLUE, GREEN, GREY, panels, shared_legend
+from mia_book.drawing.display import escaped, say, show_figure, show_table
+from mia_book.drawing.style import BLACK, BLUE, GREEN, GREY, panels, shared_legend
 
 chosen, pool = load_pool(setting, "reduced", shadows=shadows, targets=targets)
 if not (1 <= canaries <= len(pool) // 2 and 1 <= removed * len(pool) <= len(pool) / 2):

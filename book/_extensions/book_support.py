@@ -1,13 +1,11 @@
 """What the book needs of Sphinx beyond its extensions."""
 
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from docutils import nodes
 from docutils.parsers.rst import Directive
 from sphinx import addnodes
-
-from mia.cli.parser import command_parser
 
 _LONGEST_COLUMN = 46  # characters, less two for each column, past which one wraps in print
 _LINE, _MOST_LINES = 105, 22  # a table's characters across, and lines past which it may break
@@ -19,10 +17,9 @@ class CommandHelp(Directive):
     required_arguments = 1
 
     def run(self):
-        parser = command_parser(self.arguments[0])
-        formatter = parser.formatter_class
-        parser.formatter_class = lambda prog: formatter(prog, width=80)
-        text, anchor = parser.format_help(), f"flags-of-{self.arguments[0]}"
+        (command,), env = self.arguments, self.state.document.settings.env
+        env.note_dependency(path := Path(env.srcdir, "generated", f"mia-{command}.txt"))
+        text, anchor = path.read_text(encoding="utf-8"), f"flags-of-{command}"
         flags = sorted(set(re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", text, re.MULTILINE)))
         entries = [("single", flag, anchor, "main", None) for flag in flags]
         block = nodes.literal_block(text, text, language="text")
@@ -54,7 +51,7 @@ def tables_in_print(app, tree, _name):
             longest_word = max(map(len, ["", *" ".join([title, *cells]).split(" ")]))
             spec["colwidth"] = 3 + max(min(max(map(len, cells)), most), longest_word)
         lines = sum(1 + sum(map(len, row)) // _LINE for row in rows)
-        table["classes"] = ["colwidths-given", *["longtable"] * (lines > _MOST_LINES)]
+        table["classes"] = ["colwidths-given", *(["longtable"] if lines > _MOST_LINES else [])]
 
 
 def title_boxes_in_print(app, tree, _name):

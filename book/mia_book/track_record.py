@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from mia.auditing.provenance import TRACK_RECORD
+from mia.auditing.results.provenance import TRACK_RECORD
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import load_run
-from mia_book.network_cases import NETWORKS
-from mia_book.results import bands
+from mia_book.drawing.results import bands
+from mia_book.studies.network_cases import NETWORKS
 
 _LINEAR = ("california-ridge", "bloodmnist-dinov2", "sst2-bert-probe")
 

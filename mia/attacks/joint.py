@@ -10,7 +10,7 @@ _CELLS = 2**22
 
 
 def _ratios(signals: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Units × models, from units × models × signals."""
+    """Return log-likelihood ratios as units × models, from units × models × signals."""
     centred = signals - signals.mean(1, keepdims=True)
     scales = centred.std(1, keepdims=True)
     centred /= np.where(scales > 0, scales, 1)
@@ -43,7 +43,9 @@ def _ratios(signals: np.ndarray, members: np.ndarray) -> np.ndarray:
 
 
 def joint_lira(signals: np.ndarray, members: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Models × units: LiRA along Fisher's direction, both fitted without the attacked model.
+    """Return LiRA's log-ratios along Fisher's discriminant, as models × units.
+
+    The attacked model has no part in either fit.
 
     `signals` is models × records × signals, `members` is models × units, and `units` numbers each
     record's unit from 0.

@@ -10,7 +10,7 @@ from mia.attacks.signals import check_ensemble
 
 
 def _blocks(values: np.ndarray) -> list[slice]:
-    """Ranges of models whose values are few enough to stay in cache."""
+    """Return ranges of models whose values are few enough to stay in cache."""
     size = max(1, 2**16 // values.shape[1])
     return [slice(start, start + size) for start in range(0, len(values), size)]
 
@@ -27,7 +27,7 @@ class Moments:
             self.squares += np.einsum("mr,mr->r", deviations * side[rows], deviations)
 
     def fits(self, rows: slice, leave_out: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each model in `rows`: the count, its deviation from the mean, and the sum of squares.
+        """Return for each model in `rows` the count, its deviation, and the sum of squares.
 
         Leaving out one of n values with the deviation d moves the mean by d / (n − 1), and takes
         d² n / (n − 1) from the sum of squares.
@@ -43,7 +43,7 @@ class Moments:
 
 
 def _variance(count: np.ndarray, squares: np.ndarray, pooled: bool) -> np.ndarray:
-    """Models × records: the variance over all records, if `pooled` or a record has under two."""
+    """Return each record's variance, or that over all records if `pooled` or it has one value."""
     if not pooled and count.min() > 1:
         return np.asarray(squares / (count - 1))
     freedom = np.maximum(count - 1, 0)
@@ -53,7 +53,8 @@ def _variance(count: np.ndarray, squares: np.ndarray, pooled: bool) -> np.ndarra
 
 
 def fitted_gaussians(signals: np.ndarray, members: np.ndarray) -> dict[str, np.ndarray]:
-    """Each record's ``mean_in``, ``mean_out``, ``spread_in`` and ``spread_out``, as LiRA fits them.
+    """Return each record's ``mean_in``, ``mean_out``, ``spread_in`` and ``spread_out``, as LiRA
+    fits them.
 
     A record that lacks one side gets equal Gaussians, which give no evidence.
     """

@@ -22,14 +22,14 @@ def _pair(**arrays: ArrayLike) -> list[np.ndarray]:
 
 
 def top_count(share: float, records: int) -> int:
-    """How many records a top share holds."""
+    """Return how many records a top share holds."""
     if not 0 < share <= 1:
         raise ValueError(f"A top share is a fraction above 0 and at most 1, got {share}.")
     return max(1, round(share * records))
 
 
 def chance_in_top(values: np.ndarray, share: float) -> np.ndarray:
-    """Each record's probability of being in the top share when ties are broken at random."""
+    """Return each record's probability of being in the top share when ties are broken at random."""
     count = top_count(share, len(values))
     cut = np.partition(values, -count)[-count]
     above, tied = values > cut, values == cut
@@ -37,7 +37,7 @@ def chance_in_top(values: np.ndarray, share: float) -> np.ndarray:
 
 
 def band_weights(values: np.ndarray) -> dict[str, np.ndarray]:
-    """For each band of `values` that is not empty, the weights that average over it."""
+    """Return the weights that average over each of `BANDS`, for records ranked by `values`."""
     tops = np.diff([chance_in_top(values, share) for share in BANDS.values()], axis=0, prepend=0)
     return {band: top / top.sum() for band, top in zip(BANDS, tops, strict=True) if top.any()}
 
@@ -59,11 +59,11 @@ class Ranking:
         return np.asarray((counts.cumsum() - counts / 2 - len(groups) / 2)[groups])
 
     def recall(self, scores: "Ranking", share: float, within: float) -> float:
-        """`top_k_recall`, with this ranking as the truth."""
+        """Return `top_k_recall`, with this ranking as the truth."""
         return float(self._top(share) @ scores._top(within) / top_count(share, len(self._values)))
 
     def correlation(self, scores: "Ranking") -> float:
-        """`spearman`, with this ranking as the truth."""
+        """Return `spearman`, with this ranking as the truth."""
         one, other = self._centred_ranks, scores._centred_ranks
         if not (scale := np.sqrt((one @ one) * (other @ other))):
             warnings.warn("A ranking is constant, so its correlation is taken as 0.", stacklevel=3)
@@ -74,7 +74,7 @@ class Ranking:
 def top_k_recall(
     truth: ArrayLike, scores: ArrayLike, truth_share: float = 0.01, score_share: float = 0.05
 ) -> float:
-    """The share of `truth`'s top records that are among `scores`' top records.
+    """Return the share of `truth`'s top records that are among `scores`' top records.
 
     A top share holds max(1, round(share × records)) records. The result is the expectation over
     independent random tie-breaks, so the records' order cannot matter.
@@ -88,7 +88,7 @@ def top_k_recall(
 
 
 def spearman(truth: ArrayLike, scores: ArrayLike) -> float:
-    """Spearman's rank correlation. A constant ranks nothing, and gives 0 with a warning."""
+    """Return Spearman's rank correlation. A constant ranking gives 0, with a warning."""
     wanted, found = map(Ranking, _pair(truth=truth, scores=scores))
     return wanted.correlation(found)
 
@@ -102,14 +102,14 @@ def _labelled(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.nda
 
 
 def roc(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """False- and true-positive rates at every threshold, over all models and records."""
+    """Return false- and true-positive rates at every threshold, over all models and records."""
     scores, members = _labelled(scores, members)
     false, true, _ = roc_curve(members, scores, drop_intermediate=False)
     return false, true
 
 
 def tpr_at_fpr(scores: ArrayLike, members: ArrayLike, fpr: ArrayLike) -> np.ndarray:
-    """The true-positive rate at each false-positive rate in `fpr`, with ties broken at random."""
+    """Return the true-positive rate at each rate in `fpr`, with ties broken at random."""
     rates = np.asarray(fpr, dtype=float)
     if not ((rates >= 0) & (rates <= 1)).all():
         raise ValueError(f"fpr must be a fraction from 0 to 1, got {fpr!r}.")

@@ -12,7 +12,7 @@ _TUNING_MODELS = 8
 
 
 def _sum_of_others(values: np.ndarray) -> np.ndarray:
-    """Each row's sum over the other rows, by adding: subtracting a dominant term leaves noise."""
+    """Return each row's sum over the other rows. It adds, since subtracting would lose digits."""
     others = np.zeros_like(values)
     others[1:] += values[:-1].cumsum(0)
     others[:-1] += values[:0:-1].cumsum(0)[::-1]
@@ -22,7 +22,7 @@ def _sum_of_others(values: np.ndarray) -> np.ndarray:
 def _log_means(
     losses: np.ndarray, used: np.ndarray, leave_out: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The log of each record's mean p over the `used` models, and whether there were any."""
+    """Return the log of each record's mean p over the `used` models, and whether there were any."""
     log_means, known = np.empty(losses.shape), np.empty(losses.shape, bool)
     for block in record_blocks(losses.shape):
         values, weights = losses[:, block].astype(float), used[:, block].astype(float)
@@ -35,13 +35,13 @@ def _log_means(
 
 
 def _offline(log_means: np.ndarray, a: float) -> np.ndarray:
-    """log((1 + a)/2 × mean + (1 − a)/2)."""
+    """Return log((1 + a)/2 × mean + (1 − a)/2)."""
     scaled = log_means + np.log((1 + a) / 2)
     return np.asarray(np.logaddexp(scaled, np.log((1 - a) / 2)) if a < 1 else scaled)
 
 
 def _shares_beaten(ratios: np.ndarray, member: np.ndarray, gamma: float) -> np.ndarray:
-    """For one model's log-ratios, the share of its non-members that each record beats."""
+    """Return the share of one model's non-members whose log-ratio each record beats."""
     order, shares = ratios.argsort(), np.empty_like(ratios)
     ascending = ratios[order]
     reference = ascending.compress(~member[order])
@@ -52,7 +52,7 @@ def _shares_beaten(ratios: np.ndarray, member: np.ndarray, gamma: float) -> np.n
 def _tuned_a(
     losses: np.ndarray, log_means: np.ndarray, members: np.ndarray, gamma: float, leave_out: bool
 ) -> np.ndarray:
-    """For each model, the a under which a few other models' members beat the most non-members."""
+    """Return each model's a: the one with the largest AUC on a few other models."""
     merits = np.zeros((len(losses), len(_A_GRID)))
     for model, member in enumerate(members[:_TUNING_MODELS]):
         for i, a in enumerate(_A_GRID):

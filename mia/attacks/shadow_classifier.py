@@ -14,7 +14,7 @@ _ROWS_PER_JOB = 2**17  # smaller jobs spend their time in Python, which threads 
 
 
 def _evidence(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """One row per model and record."""
+    """Return the forest's inputs, with a row for each model and record."""
     if outputs.shape[2] > 1:
         return np.asarray(softmax(outputs, axis=2).reshape(-1, outputs.shape[2]))
     predictions, targets = np.broadcast_arrays(outputs[..., 0], targets)
@@ -23,7 +23,7 @@ def _evidence(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _member_chances(forest: RandomForestClassifier, rows: np.ndarray) -> np.ndarray:
-    """The forest's probability of membership for each row, on all cores.
+    """Return the forest's probability of membership for each row, on all cores.
 
     The cores share the rows. Sharing the trees would add their votes in an order that varies.
     """

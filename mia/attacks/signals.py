@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+_CERTAIN = 690  # log-odds that only a probability of 0 gives, among up to a million classes
+
 
 def _set_apart(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each label's logit, and classes × records of the others. One logit z stands for (0, z)."""
+    """Return each label's logit, and the other logits by class. One logit z stands for (0, z)."""
     logits = np.pad(logits, ((0, 0), (1, 0))) if logits.shape[1] == 1 else logits
     labels = labels.reshape(len(logits), -1)
     own = labels.argmax(1) if labels.shape[1] > 1 else labels[:, 0].astype(int)
@@ -18,33 +20,39 @@ def _set_apart(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """z_y − logsumexp(other logits), for records × classes: the label's log-odds."""
+    """Return each label's log-odds, z_y − logsumexp(other logits), from records × classes."""
     own, rivals = _set_apart(logits, labels)
     top = rivals.max(0)
     return np.asarray(own - top - np.log(np.exp(rivals - top).sum(0)))
 
 
 def residual(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """y − ŷ, for records × outputs, or for several models' at once."""
+    """Return y − ŷ, for records × outputs, or for several models at once."""
     return np.asarray(targets.reshape(len(targets), -1).astype(np.float64) - predictions)
 
 
-def signal(outputs: np.ndarray, targets: np.ndarray, task: str) -> np.ndarray:
-    """One number per record that training on it raises: the margin, or −‖residual‖."""
-    if task == "classification":
-        return margin(outputs, targets)
-    return np.asarray(-np.linalg.norm(residual(outputs, targets), axis=-1))
+def margin_gradient(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the gradient of `margin` in the logits, as records × classes."""
+    _, rivals = _set_apart(logits, labels)
+    return np.asarray(np.isneginf(rivals) - softmax(rivals, axis=0)).T
 
 
-def signal_gradient(outputs: np.ndarray, targets: np.ndarray, task: str) -> np.ndarray:
-    """Records × outputs: the gradient of `signal`. At a residual of 0 any unit vector will do."""
-    if task == "classification":
-        _, rivals = _set_apart(outputs, targets)
-        return np.asarray(np.isneginf(rivals) - softmax(rivals, axis=0)).T
-    errors = residual(outputs, targets)
+def residual_direction(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return the gradient of −‖residual‖ in the predictions. At 0 any unit vector will do."""
+    errors = residual(predictions, targets)
     lengths = np.linalg.norm(errors, axis=1, keepdims=True)
     unit = np.full_like(errors, errors.shape[1] ** -0.5)
     return np.asarray(np.divide(errors, lengths, out=unit, where=lengths > 0))
+
+
+def bounded(margins: np.ndarray) -> np.ndarray:
+    """Return the margins, with those of certainty set one step past the largest other one.
+
+    A forest often says 0 or 1, and its log-odds would be whatever number stands for infinity.
+    """
+    certain = np.abs(margins) > _CERTAIN
+    step = np.abs(margins).max(initial=0, where=~certain) + np.log(2)
+    return np.where(certain, np.sign(margins) * step, margins)
 
 
 def check_ensemble(
@@ -71,6 +79,6 @@ def check_ensemble(
 
 
 def record_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Ranges of records small enough for all models' values to stay in cache."""
+    """Return ranges of records small enough for all models' values to stay in cache."""
     size = max(16, 2**16 // shape[0])
     return (slice(start, start + size) for start in range(0, shape[1], size))

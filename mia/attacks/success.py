@@ -9,7 +9,7 @@ _CANDIDATES = 512
 
 
 def _fitted_thresholds(scores: np.ndarray, members: np.ndarray, own: bool) -> np.ndarray:
-    """For each model, the most accurate of some quantiles, on the other models or on itself."""
+    """Return each model's most accurate threshold, fitted on the other models or on its `own`."""
     sample = scores.ravel()[:: max(1, scores.size // 200_000) | 1]
     candidates = np.unique(np.quantile(sample, np.linspace(0, 1, _CANDIDATES), method="lower"))
     right = np.empty((len(scores), len(candidates)))
@@ -25,7 +25,7 @@ def _fitted_thresholds(scores: np.ndarray, members: np.ndarray, own: bool) -> np
 def success_rate(
     scores: ArrayLike, members: ArrayLike, *, threshold: float | str = 0.0
 ) -> np.ndarray:
-    """Each record's attack success rate: the share of models on which the guess is right.
+    """Return each record's attack success rate: the share of models on which the guess is right.
 
     Parameters
     ----------

@@ -3,6 +3,6 @@
 from mia.auditing.api import audit, verify
 from mia.auditing.arrays import score
 from mia.auditing.comparison import compare
-from mia.auditing.result import Audit
+from mia.auditing.results.result import Audit
 
 __all__ = ["Audit", "audit", "compare", "score", "verify"]

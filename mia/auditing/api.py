@@ -1,25 +1,36 @@
 """`mia.audit` and `mia.verify`."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import nn
 
 from mia._arrays import as_array, check_one_order
 from mia._devices import resolve_device
-from mia.auditing.assembly import assemble
-from mia.auditing.job import Job, check_other_people
-from mia.auditing.provenance import fingerprint
-from mia.auditing.result import Audit
-from mia.auditing.verification import DEFAULT_SHADOWS, LEAST_SHADOWS, verified
-from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import Privacy, check_fpr
-from mia.models.data import Data, column, column_names, per_record, unpack
+from mia.auditing.exposure.last_layer import LastLayerEstimator
+from mia.auditing.exposure.law import Rates
+from mia.auditing.job import Evidence, Job
+from mia.auditing.models.data import Data, column, column_names, unpack
+from mia.auditing.models.reader import Reader
+from mia.auditing.pipeline import About, run
+from mia.auditing.results.result import Audit
+from mia.auditing.verification import DEFAULT_SHADOWS, LEAST_SHADOWS
+
+Group = TypeVar("Group", "Columns", Reader, Evidence, LastLayerEstimator, Rates)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The arguments that have a value for each record, or name a column of the data."""
+
+    sample_weight: Any = None
+    ids: Any = None
+    groups: Any = None
+    person: Any = None
 
 
 def audit(
@@ -131,7 +142,13 @@ def audit(
     >>> len(result.table), result.info["ridge"]
     (150, 1.0)
     """
-    return _audit(attack_with=0, **locals())
+    rates = Rates(fpr, epsilon, delta)
+    reader = Reader(signal, head, preprocess, batch_size, initial, task, classes, class_weight)
+    evidence = Evidence(refits, train, holdout, shadows)
+    last_layer = LastLayerEstimator(resolve_device(device), ridge, label_smoothing, method)
+    columns = Columns(sample_weight, ids, groups, person)
+    records, about = _records(model, data, targets, columns, evidence)
+    return run(Job(model, records, reader, evidence, last_layer), about, rates)
 
 
 def verify(
@@ -170,47 +187,45 @@ def verify(
         raise ValueError(
             f"shadows must be a whole number, {LEAST_SHADOWS} or more, got {shadows!r}."
         )
-    arguments = inspect.signature(audit).bind(model, data, targets, **options)
-    arguments.apply_defaults()
-    return _audit(attack_with=shadows, **arguments.arguments)
+    inspect.signature(audit).bind(model, data, targets, **options)  # refuses an unknown option
+    options["device"] = resolve_device(options.get("device", "auto"))
+    rates, evidence = _group(Rates, options), _group(Evidence, options)
+    records, about = _records(model, data, targets, _group(Columns, options), evidence)
+    job = Job(
+        model, records, _group(Reader, options), evidence, _group(LastLayerEstimator, options)
+    )
+    return run(job, about, rates, shadows)
 
 
-def _audit(model: Any, data: Any, targets: Any, attack_with: int, **options: Any) -> Audit:
-    """`options` are all of `audit`'s. Those that this does not take out are the job's."""
-    take = options.pop
-    check_fpr(fpr := take("fpr"))
-    privacy, device = Privacy(take("epsilon"), take("delta")), resolve_device(take("device"))
-    estimator = LastLayerEstimator(device, take("ridge"), take("label_smoothing"), take("method"))
+def _group(kind: type[Group], options: Mapping[str, Any]) -> Group:
+    """Build one group of `audit`'s arguments from those of `options` that it has fields for."""
+    return kind(**{each.name: options[each.name] for each in fields(kind) if each.name in options})
+
+
+def _name(given: Any, otherwise: str) -> str:
+    name = getattr(given, "name", given)
+    return name if isinstance(name, str) else otherwise
+
+
+def _records(
+    model: Any, data: Any, targets: Any, given: Columns, evidence: Evidence
+) -> tuple[Data, About]:
+    """Split the user's data into what the model reads, and what only the report uses."""
     data, targets = unpack(data, targets)
-    given = {name: take(name) for name in ("sample_weight", "ids", "groups", "person")}
-    columns = {name: column(data, name, value) for name, value in given.items()}
+    columns = {name: column(data, name, value) for name, value in vars(given).items()}
+    masks = {f"shadows[{i}][1]": mask for i, (_, mask) in enumerate(evidence.shadows)}
+    check_one_order(data=data, targets=targets, **columns, **masks)
     weights, ids, groups, person = columns.values()
     person = np.array(person, object) if isinstance(person, list) else person  # keeps a NaN one
-    others = unpack(options["holdout"], None)[0]
-    if isinstance(given["person"], str) and given["person"] in column_names(others):
-        check_other_people(person, column(others, "person", given["person"]))
-    not_inputs = [given["ids"], given["sample_weight"], given["person"]]
-    if isinstance(given["groups"], str) and isinstance(model, nn.Module):
-        not_inputs += [given["groups"]] * (as_array(groups).dtype.kind in "OUS")
-    masks = {f"shadows[{i}][1]": mask for i, (_, mask) in enumerate(options["shadows"])}
-    check_one_order(data=data, targets=targets, **columns, **masks)
+    holdout, others = unpack(evidence.holdout, None)[0], None
+    if isinstance(given.person, str) and given.person in column_names(holdout):
+        others = column(holdout, "person", given.person)
+    not_inputs = [given.ids, given.sample_weight, given.person]
+    is_named = isinstance(given.groups, str) and isinstance(model, nn.Module)
+    if is_named and as_array(groups).dtype.kind in "OUS":  # a network cannot have read this text
+        not_inputs.append(given.groups)
+    names = {"groups": _name(given.groups, "group"), "person": _name(given.person, "person")}
+    names = {key: name for key, name in names.items() if columns[key] is not None}
+    id_name = given.ids if isinstance(given.ids, str) else "id"
     records = Data(data, targets, tuple(not_inputs), None if weights is None else as_array(weights))
-
-    job = Job(model, records, estimator, **options)
-    if attack_with:
-        job.trainer()  # refused now, and not after the audit
-    members = job.members().of_people(person)
-
-    def named(argument: str, otherwise: str) -> str:
-        name = getattr(given[argument], "name", given[argument])
-        return name if isinstance(name, str) else otherwise
-
-    if ids is not None:
-        name = given["ids"] if isinstance(given["ids"], str) else "id"
-        values = pd.Index(per_record("ids", ids, len(members.targets)), name=name)
-        members.reading.ids = ids if isinstance(ids, pd.MultiIndex) else values
-    names = {"groups": named("groups", "group"), "person": named("person", "person")}
-    facts = fingerprint(data, members) | {k: v for k, v in names.items() if given[k] is not None}
-    estimate = partial(job.estimate, model, members)
-    result = assemble(members, estimate, fpr, privacy, facts, groups, person)
-    return verified(result, job, members, attack_with, privacy) if attack_with else result
+    return records, About(ids, groups, person, others, names, id_name)

@@ -7,8 +7,8 @@ import pandas as pd
 import torch
 
 from mia._devices import resolve_device
-from mia.exposure.last_layer import last_layer_law
-from mia.exposure.law import EXPOSURE, check_fpr
+from mia.auditing.exposure.last_layer import last_layer_law
+from mia.auditing.exposure.law import EXPOSURE, check_fpr
 from mia.scores.columns import column_names, paper_scores
 from mia.scores.inverse import invert_hessian
 from mia.scores.problem import Problem

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from mia._files import replacing
-from mia.auditing.gate import ABOVE, check_above
-from mia.auditing.report import TEMPLATES
-from mia.auditing.result import Audit, check_destination, write_csv
-from mia.auditing.units import units
+from mia.auditing.results.gate import ABOVE, check_above
+from mia.auditing.results.report import TEMPLATES
+from mia.auditing.results.result import Audit, check_destination, write_csv
+from mia.auditing.results.units import units
 from mia.scores.problem import is_number
 
 SUFFIXES = (".csv", ".html")
@@ -20,7 +20,7 @@ _LISTED = 25
 
 
 def _axis(values: pd.Series, start: int, end: int, whole: bool) -> tuple[pd.Series, list[Any]]:
-    """Each value's place between two pixels, and round ticks as (place, label)."""
+    """Return each value's place between two pixels, and round ticks as (place, label)."""
     low, high = (0, max(values.max(), 4)) if whole else (values.min() - 1e-3, values.max() + 1e-3)
     steps = np.outer(10.0 ** np.arange(-4, 10), [1, 2, 5]).ravel()
     step = steps[steps >= (high - low) / 5][0]

@@ -1,159 +1,55 @@
-"""What a user said of a model's training, and so how any model trained that way is audited."""
+"""Choosing the estimator for a model, from what the user gave beside it."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from mia._arrays import as_array
-from mia._wording import counted
-from mia.auditing.provenance import with_quality
-from mia.exposure.ensemble import Ensemble, RefitError
-from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.law import Estimate, Law, SignalLaw, stronger
-from mia.exposure.learned import LearnedEstimator
-from mia.exposure.refits import DEFAULT_REFITS, refit
-from mia.models.data import Data, per_record, unpack
-from mia.models.estimators import Cloning, hidden_from_clones
-from mia.models.labels import Labelled, label
-from mia.models.model import Caveat, LastLayer, Model, NoLastLayer, Reading, Trainer
-from mia.models.predictions import PredictingModel, SignalModel
-from mia.models.pytorch import TorchModel
-from mia.models.scikit_learn import ScikitModel
+from mia.auditing.exposure.last_layer import LastLayerEstimator
+from mia.auditing.exposure.law import Estimator
+from mia.auditing.exposure.learned import LearnedEstimator
+from mia.auditing.exposure.refit_estimator import IfRefitsFail, RefitEstimator
+from mia.auditing.exposure.refits import DEFAULT_REFITS, Refits, refit
+from mia.auditing.exposure.refitter import RefitError, Refitter
+from mia.auditing.holdout import check_unseen, naming
+from mia.auditing.models.data import Data, per_record, unpack
+from mia.auditing.models.estimators import Cloning, hidden_from_clones
+from mia.auditing.models.labels import label
+from mia.auditing.models.model import LastLayer, NoLastLayer, Reading
+from mia.auditing.models.reader import Reader
+from mia.auditing.models.tasks import Labelled
+from mia.training.protocols import Trainer
 
 _MOST_SHADOWS = 4
+Refitting = Callable[[int, Labelled], Refits]  # from a count and a model's members
 
 
 @dataclass(frozen=True)
-class Job:
-    """`mia.audit` explains each field."""
+class Evidence:
+    """What an audit may use beside the model itself. `mia.audit` explains the first four."""
 
-    model: Any
-    records: Data
-    last_layer: LastLayerEstimator
     refits: int | str = "auto"
     train: Trainer | None = None
-    signal: Callable[[Any, np.ndarray], Any] | None = None
     holdout: Any = None
     shadows: Sequence[tuple[Any, Any]] = ()
-    initial: Any = None
-    head: Any = None
-    preprocess: Any = None
-    batch_size: int = 64
-    task: str = "auto"
-    classes: Any = None
-    class_weight: Any = None
+    holdout_name: str = "holdout, passed like data or as (inputs, targets)"  # for errors
 
     def __post_init__(self) -> None:
         refits, shadows = self.refits, self.shadows
-        if type(self.batch_size) is not int or self.batch_size < 1:
-            raise ValueError(f"batch_size must be a whole number above 0, got {self.batch_size!r}.")
         if len(shadows) > _MOST_SHADOWS or (shadows and self.holdout is not None):
             raise ValueError(f"Pass either holdout, or at most {_MOST_SHADOWS} shadows.")
         if refits != "auto" and (type(refits) is not int or (refits and refits < 2)):
             raise ValueError(f'refits must be "auto", 0, or 2 or more, got {refits!r}.')
         if shadows and refits not in ("auto", 0):
             raise ValueError("Pass either shadows or refits.")
-        if not all(each is None or callable(each) for each in (self.train, self.signal)):
-            raise TypeError(
-                "train must be a function of (rows, seed), and signal of (model, rows)."
-            )
-        if self.signal and self.holdout is not None:
-            raise ValueError("signal reads rows of data, and so cannot read holdout. Leave it out.")
+        if not (self.train is None or callable(self.train)):
+            raise TypeError("train must be a function of (rows, seed).")
 
-    def _head_name(self) -> Any:
-        """What finds the same head in another model."""
-        if not isinstance(self.head, nn.Module):
-            return self.head
-        return next((name for name, part in self.model.named_modules() if part is self.head), None)
-
-    def _open(self, model: Any, last_layer: bool) -> Model:
-        """The kind that can read a model."""
-        if self.signal:
-            return SignalModel(model, self.signal)
-        if isinstance(model, nn.Module):
-            head = self.head if model is self.model else self._head_name()
-            return TorchModel(model, head, self.preprocess, self.batch_size, self.initial)
-        if not (hasattr(model, "get_params") or (self.train and hasattr(model, "predict"))):
-            raise TypeError(
-                f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn "
-                "estimator. Pass signal= and train=, or its last layer's arrays to mia.score."
-            )
-        if any(each is not None for each in (self.head, self.preprocess, self.initial)):
-            raise ValueError("head, preprocess and initial are for PyTorch models. Use a Pipeline.")
-        return ScikitModel(model) if last_layer else PredictingModel(model)
-
-    def _read(self, model: Any, records: Data) -> Reading:
-        try:
-            return self._open(model, last_layer=True).read(records)
-        except NoLastLayer as error:
-            if self.refits == 0 or self.shadows:
-                remedy = "Refits can audit it: leave out refits=0 and shadows=."
-                raise NoLastLayer(f"{error} {remedy}") from error
-            return self._open(model, last_layer=False).read(records)
-
-    def members(self) -> Labelled:
-        """The user's model on its training records."""
-        reading, weights = self._read(self.model, self.records), self.records.trained_weights
-        return label(reading, self.task, self.classes, self.class_weight, weights)
-
-    def sides(self, model: Any, mask: Any, like: Labelled) -> tuple[Labelled, Labelled]:
-        """Another model on the records that `mask` marks as its members, and on the others."""
-        mask = per_record("A shadow's members", mask, count := len(like.targets))
-        if mask.dtype != bool or not 2 <= mask.sum() <= count - 2:
-            raise ValueError("A shadow's members must be a boolean mask that marks part of data.")
-        weights = (np.ones(count) if like.sample_weight is None else like.sample_weight)[mask]
-        reading = self._read(model, replace(self.records, trained_weights=weights))
-        own = label(reading.part(mask), like.task, like.classes, self.class_weight, weights)
-        return own, label(reading.part(~mask), like.task, like.classes)
-
-    def trainer(self) -> Trainer:
-        """The user's, or one that clones the model."""
-        if self.train:
-            return self.train
-        if reason := hidden_from_clones(self.model):
-            raise RefitError(
-                f"{reason} Pass train=, a function from (rows, seed) to a model that is trained "
-                "afresh on those rows of data."
-            )
-        return Cloning.of(self.model, self.records)
-
-    def watcher(self, like: Labelled) -> Callable[[Any], np.ndarray]:
-        """A function from a model to all that an attack watches of every record."""
-        task, classes = like.task, like.classes
-        # Without what is heavy, since it is sent to other processes.
-        job = replace(self, model=None, head=self._head_name(), holdout=None, initial=None)
-
-        def watch(model: Any) -> np.ndarray:
-            reading = job._open(model, last_layer=False).read(job.records)
-            return label(
-                reading, task, classes if isinstance(model, nn.Module) else job.classes
-            ).watched()
-
-        return watch
-
-    def ensemble(self, like: Labelled) -> Ensemble:
-        """More models like the user's. A user's function may hold a GPU, so it runs here."""
-        train, watch = self.trainer(), self.watcher(like)
-        return Ensemble(lambda rows, seed: watch(train(rows, seed)), parallel=self.train is None)
-
-    def _held_out(self, model: Any, members: Labelled) -> Labelled:
-        """The model on `holdout`."""
-        inputs, targets = unpack(self.holdout, None)
-        if targets is None and isinstance(self.records.targets, str):
-            targets = self.records.targets
-        try:
-            reading = self._read(model, replace(self.records, inputs=inputs, targets=targets))
-            held_out = label(reading, members.task, members.classes)
-        except ValueError as error:
-            message = f"In holdout, passed like data or as (inputs, targets): {error}"
-            raise ValueError(message) from error
-        return check_unseen(held_out, members)
-
-    def _refit_count(self, model: Any, layer: LastLayer | None) -> int:
+    def refit_count(self, model: Any, layer: LastLayer | None) -> int:
+        """Return how many refits a model with this last `layer` gets."""
         if isinstance(count := self.refits, str):
             can_train = self.train or not isinstance(model, nn.Module)
             is_blind = not layer or (layer.learned_by and can_train and not self.shadows)
@@ -167,68 +63,116 @@ class Job:
             )
         return count
 
-    def estimate(
-        self, model: Any, like: Labelled, members: Labelled, rows: np.ndarray | None = None
-    ) -> Estimate[Law]:
-        """The law of a model's `members`, which are the `rows` of the user's, `like`."""
-        layer, refits, notes = members.reading.layer, None, list[str]()
-        held_out = None if self.holdout is None else self._held_out(model, members)
-        if count := self._refit_count(model, layer):
-            try:
-                ensemble, own = self.ensemble(like), self.watcher(like)(model)
-                if rows is not None:
-                    ensemble, own = ensemble.within(rows), own[rows]
-                refits = refit(ensemble, members, own, count)
-            except RefitError as error:
-                if not layer or self.refits != "auto":
-                    raise
-                notes.append(Caveat(f"No refits were used. {error}"))
-        estimate: Estimate[Law]
-        if refits and not _is_network(model, layer):
-            estimate = self._by_refits(refits.estimate(), members)
-        else:
-            sides = (self.sides(*pair, members) for pair in self.shadows)
-            estimate = LearnedEstimator(self.last_layer, held_out, sides, refits)(members)
-        return with_quality(replace(estimate, notes=notes + estimate.notes), held_out)
-
-    def _by_refits(self, refitted: Estimate[SignalLaw], members: Labelled) -> Estimate[SignalLaw]:
-        if not (layer := members.reading.layer):
-            return refitted
-        scores, law = self.last_layer(members), refitted.law  # the paper's columns keep a meaning
-        people = refitted.people
-        if layer.solved and layer.learned_by:  # refits can lose in their noise what this sees
-            law = stronger(law, scores.law)
-            people = people and scores.people and stronger(people, scores.people)
-        columns = scores.columns | {"separation": law.separation()[0]}
-        notes = refitted.notes + [f"Of the last layer's own scores: {n}" for n in scores.notes]
-        return Estimate(law, columns, scores.facts | refitted.facts, notes, people=people)
-
-
-def check_unseen(held_out: Labelled, members: Labelled) -> Labelled:
-    """Refuse a holdout that is the training records over again."""
-    known = Counter(row.tobytes() for row in members.reading.outputs)
-    outputs = held_out.reading.outputs
-    count, seen = len(outputs), sum(row.tobytes() in known for row in outputs)
-    # Good-Turing: an unseen record gives a new output as often as a member's output is unique.
-    expected_new = count * list(known.values()).count(1) / known.total()
-    if count < 2 or (count - seen < expected_new / 2 and len(known) > known.total() / 2):
-        raise ValueError(
-            f"holdout has {count} records, and {seen} of them give a training record's very "
-            "output. Pass at least two records, and only ones that the model never saw."
-        )
-    return held_out
-
-
-def check_other_people(person: Any, held_out: Any) -> None:
-    """Refuse a holdout that was split off by rows. It would understate what people leak."""
-    if person is None or held_out is None:
-        return
-    if shared := len(set(as_array(person).tolist()) & set(as_array(held_out).tolist())):
-        raise ValueError(
-            f"holdout has records of {counted(shared, 'person')} whom the model was trained on. "
-            "Take those records out of it, or split by person."
-        )
-
 
 def _is_network(model: Any, layer: LastLayer | None) -> bool:
     return isinstance(model, nn.Module) and bool(layer and layer.learned_by)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A user's model and its records, and the means to audit any model that is trained like it."""
+
+    model: Any
+    records: Data
+    reader: Reader
+    evidence: Evidence
+    last_layer: LastLayerEstimator
+
+    def __post_init__(self) -> None:
+        if self.reader.signal and self.evidence.holdout is not None:
+            raise ValueError("signal reads rows of data, and so cannot read holdout. Leave it out.")
+
+    def estimator(
+        self, model: Any, members: Labelled, held_out: Labelled | None, refitting: Refitting
+    ) -> Estimator:
+        """Choose the estimator for `model`. A new kind of estimator is chosen here."""
+        layer, evidence = members.reading.layer, self.evidence
+        sides = (self.sides(*pair, members) for pair in evidence.shadows)
+        one_model = LearnedEstimator(self.last_layer, held_out, sides)
+        if not (count := evidence.refit_count(model, layer)):
+            return one_model
+        chosen: Estimator = RefitEstimator(partial(refitting, count), self.last_layer)
+        if _is_network(model, layer):
+            chosen = replace(one_model, refit=partial(refitting, count))
+        return IfRefitsFail(chosen, one_model) if layer and evidence.refits == "auto" else chosen
+
+    def _read(self, model: Any, records: Data) -> Reading:
+        reader = self.reader if model is self.model else self.reader.for_others_like(self.model)
+        opened = partial(reader.open, model, has_trainer=bool(self.evidence.train))
+        try:
+            return opened(last_layer=True).read(records)
+        except NoLastLayer as error:
+            if self.evidence.refits == 0 or self.evidence.shadows:
+                remedy = "Refits can audit it: leave out refits=0 and shadows=."
+                raise NoLastLayer(f"{error} {remedy}") from error
+            return opened(last_layer=False).read(records)
+
+    def members(self) -> Labelled:
+        """Read the user's model on its training records."""
+        reader, weights = self.reader, self.records.trained_weights
+        reading = self._read(self.model, self.records)
+        return label(reading, reader.task, reader.classes, reader.class_weight, weights)
+
+    def sides(self, model: Any, mask: Any, like: Labelled) -> tuple[Labelled, Labelled]:
+        """Read another model on the records that `mask` marks as its members, and on the others."""
+        mask = per_record("A shadow's members", mask, count := len(like.targets))
+        if mask.dtype != bool or not 2 <= mask.sum() <= count - 2:
+            raise ValueError("A shadow's members must be a boolean mask that marks part of data.")
+        weights = (np.ones(count) if like.sample_weight is None else like.sample_weight)[mask]
+        reading = self._read(model, replace(self.records, trained_weights=weights))
+        own = label(reading.part(mask), like.task, like.classes, self.reader.class_weight, weights)
+        return own, label(reading.part(~mask), like.task, like.classes)
+
+    def held_out(self, model: Any, members: Labelled) -> Labelled | None:
+        """Read `model` on the holdout, if there is one."""
+        if self.evidence.holdout is None:
+            return None
+        inputs, targets = unpack(self.evidence.holdout, None)
+        if targets is None and isinstance(self.records.targets, str):
+            targets = self.records.targets
+        with naming(self.evidence.holdout_name):
+            reading = self._read(model, replace(self.records, inputs=inputs, targets=targets))
+            held_out = label(reading, members.task, members.classes)
+        return check_unseen(held_out, members)
+
+    def trainer(self) -> Trainer:
+        """Return the user's `train`, or else a trainer that clones the model."""
+        if self.evidence.train:
+            return self.evidence.train
+        if reason := hidden_from_clones(self.model):
+            raise RefitError(
+                f"{reason} Pass train=, a function from (rows, seed) to a model that is trained "
+                "afresh on those rows of data."
+            )
+        return Cloning.of(self.model, self.records)
+
+    def watcher(self, like: Labelled) -> Callable[[Any], np.ndarray]:
+        """Return a function from a model to all that an attack watches of every record."""
+        # It is sent to other processes, so it must not hold the model or the holdout.
+        reader = replace(self.reader.for_others_like(self.model), initial=None)
+        task, classes, records = like.task, like.classes, self.records
+        has_trainer = bool(self.evidence.train)
+
+        def watch(model: Any) -> np.ndarray:
+            reading = reader.open(model, last_layer=False, has_trainer=has_trainer).read(records)
+            order = classes if isinstance(model, nn.Module) else reader.classes
+            return label(reading, task, order).watched()
+
+        return watch
+
+    def refitter(self, like: Labelled) -> Refitter:
+        """Return what trains and watches more models. A user's function may hold a GPU, so only
+        clones go to other processes."""
+        train, watch = self.trainer(), self.watcher(like)
+        return Refitter(lambda rows, seed: watch(train(rows, seed)), self.evidence.train is None)
+
+    def refitting(self, model: Any, like: Labelled, rows: np.ndarray | None = None) -> Refitting:
+        """Return the refits of `model`, which was trained on the `rows` of the user's records."""
+
+        def run(count: int, members: Labelled) -> Refits:
+            refitter, own = self.refitter(like), self.watcher(like)(model)
+            if rows is not None:
+                refitter, own = refitter.within(rows), own[rows]
+            return refit(refitter, members, own, count)
+
+        return run

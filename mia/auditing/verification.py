@@ -10,15 +10,14 @@ import numpy as np
 from mia.attacks import lira, success_rate
 from mia.attacks.joint import joint_lira
 from mia.attacks.metrics import band_weights
+from mia.auditing.exposure.law import Rates
+from mia.auditing.exposure.splits import alone, halves, strata
 from mia.auditing.job import Job
-from mia.auditing.result import Audit
-from mia.auditing.units import OF_PERSON
-from mia.auditing.words import TOLERANCE
-from mia.exposure.law import Privacy
-from mia.exposure.splits import alone, halves, strata
-from mia.models.labels import Labelled
-from mia.models.model import Caveat
-from mia.models.predictions import bounded
+from mia.auditing.models.tasks import Labelled
+from mia.auditing.notes import Kind, caveat
+from mia.auditing.results.result import Audit
+from mia.auditing.results.units import OF_PERSON
+from mia.auditing.results.words import TOLERANCE
 
 DEFAULT_SHADOWS = 64
 LEAST_SHADOWS = 16
@@ -26,7 +25,7 @@ _AUDITED = 4  # of the shadows. Each record is in two of them.
 
 
 def _bands(predicted: np.ndarray, measured: np.ndarray, error: np.ndarray) -> Iterator[Any]:
-    """Each band of predicted risk, over the audited shadows. NaN marks their non-members."""
+    """Yield each band's predicted and measured accuracy. NaN marks a shadow's non-members."""
     bands: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(predicted.shape))
     for model, row in enumerate(predicted):
         for band, weights in band_weights(row[known := ~np.isnan(row)]).items():
@@ -41,25 +40,25 @@ def _bands(predicted: np.ndarray, measured: np.ndarray, error: np.ndarray) -> It
         }
 
 
-def verified(result: Audit, job: Job, members: Labelled, count: int, privacy: Privacy) -> Audit:
-    """`result`, with what LiRA achieves on `count` shadows beside what audits of them predict."""
+def verified(result: Audit, job: Job, members: Labelled, count: int, rates: Rates) -> Audit:
+    """Add to `result` LiRA's success on `count` shadows, and what audits of them predict."""
     generator, labels, train = np.random.default_rng(1), strata(members), job.trainer()
     masks = np.concatenate([halves(labels, n, generator) for n in (_AUDITED, count - _AUDITED)])
     watch, audited, units = job.watcher(members), [], members.units
-    predicted, fpr = np.full((_AUDITED, len(labels)), np.nan), result.info["fpr"]
+    predicted = np.full((_AUDITED, len(labels)), np.nan)
     for mask, row in zip(masks[:, units], predicted, strict=False):
         shadow = train(rows := np.flatnonzero(mask), int(generator.integers(2**31)))
         own = job.sides(shadow, mask, members)[0]
         present, numbers, sizes = np.unique(units[rows], return_inverse=True, return_counts=True)
         own = own if members.people is None else replace(own, people=numbers)
-        estimate = job.estimate(shadow, members, own, rows)
-        rates = (estimate.people or estimate.law).success(fpr, ["attack_accuracy"])
-        row[present] = privacy.capped(rates, fpr, sizes)["attack_accuracy"]
+        refitting = job.refitting(shadow, members, rows)
+        estimate = job.estimator(shadow, own, job.held_out(shadow, own), refitting)(own)
+        row[present] = rates.of(estimate.people or estimate.law, sizes)["attack_accuracy"]
         audited.append(watch(shadow))
-    ensemble = job.ensemble(members)
-    others, done, caveats = ensemble.train(masks[_AUDITED:, units], generator, "shadows")
+    refitter = job.refitter(members)
+    others, done, caveats = refitter.train(masks[_AUDITED:, units], generator, "shadows")
     masks = masks[np.r_[[True] * _AUDITED, done]]
-    signals, tried = bounded(np.concatenate([audited, others]), members.task), ~alone(labels)
+    signals, tried = members.bounded(np.concatenate([audited, others])), ~alone(labels)
     if members.people is None:
         ratios = sum(lira(each.T, masks[:, tried]) for each in signals[:, tried].T)
     else:
@@ -71,12 +70,11 @@ def verified(result: Audit, job: Job, members: Labelled, count: int, privacy: Pr
     bands = list(_bands(np.where(tried, predicted, np.nan), measured, error))
     worst = max(bands, key=lambda band: band["measured"] - band["predicted"])
     if (excess := worst["measured"] - worst["predicted"]) > TOLERANCE:
-        caveats.append(
-            Caveat(
-                f"A real attack did better than audits like this one predict, at worst by "
-                f"{100 * excess:.0f} in 100 ({worst['band']}). Take these numbers as too low."
-            )
+        better = (
+            f"A real attack did better than audits like this one predict, at worst by "
+            f"{100 * excess:.0f} in 100 ({worst['band']})."
         )
+        caveats.append(caveat(Kind.ATTACK, better, "Take these numbers as too low."))
     verification = {
         "shadows": len(masks),
         "records": int(masks[0, units].sum()),

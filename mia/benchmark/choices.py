@@ -43,7 +43,7 @@ class Choices:
         return fields
 
     def experiment(self, name: str, client: Any = None) -> Experiment:
-        """The setting `name` under these choices. Its data is loaded, and downloaded if need be."""
+        """Prepare the setting `name` under these choices, and load or download its data."""
         resolve_device("auto" if client else self.device)
         setting, dataset = load_pool(name, self.scale, self.target_column, **self.fields)
         attacks = attacks_for(dataset, None if self.attacks is None else list(self.attacks))

@@ -20,7 +20,7 @@ Pairs = Mapping[tuple[str, str], tuple[Ranking, Ranking]]
 
 
 def score_pairs(truths: pd.DataFrame, scores: pd.DataFrame) -> Pairs:
-    """Every attack's success rates with every score, on the records that `scores` indexes."""
+    """Pair every attack's success rates with every score, on the records that `scores` indexes."""
     attacks, ranked = (
         {str(name): Ranking(column.to_numpy()) for name, column in table.items()}
         for table in (truths.loc[scores.index], scores)
@@ -29,7 +29,7 @@ def score_pairs(truths: pd.DataFrame, scores: pd.DataFrame) -> Pairs:
 
 
 def ranking_tables(targets: Iterable[Pairs]) -> Tables:
-    """How well each ranking recovers each attack's: ``recall``, ``curves`` and ``spearman``."""
+    """Return the tables ``recall``, ``curves`` and ``spearman``, from each target's pairs."""
     drawn = {*SHOWN_SCORES, "attack_accuracy", SECOND_SET, OTHER_HALF}
     rows: dict[str, list[tuple[object, ...]]] = {"recall": [], "curves": [], "spearman": []}
     for target, pairs in enumerate(targets):
@@ -57,8 +57,8 @@ def contrast(
     top: float = 0.01,
     within: float = 0.05,
 ) -> tuple[float, float]:
-    """The mean gain of `score` over `baseline` in recall of the truth's `top` share `within` their
-    own, and its standard error.
+    """Return the mean gain of `score` over `baseline` in recall of the truth's `top` share `within`
+    their own, and its standard error.
 
     Targets share one ground truth and many of its top records, so their spread alone would
     understate the error. The variance between records is added to the variance between targets.
@@ -77,7 +77,7 @@ def contrast(
 
 
 def contrast_table(truths: pd.DataFrame, targets: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """The contrasts that the paper's claims, and ours, rest on."""
+    """Return the contrasts that the paper's claims, and ours, rest on."""
     pairs = [*product(("influence", "newton"), (CHANCE, "loss", "gradient_norm"))]
     pairs += [("attack_accuracy", "influence"), ("attack_accuracy", "newton")]
     rows = [
@@ -89,7 +89,7 @@ def contrast_table(truths: pd.DataFrame, targets: Sequence[pd.DataFrame]) -> pd.
 
 
 def compare(truth: Tables, scored: Sequence[pd.DataFrame]) -> Tables:
-    """The ground truth's tables, with the rows that hold the targets' scores against it."""
+    """Return the ground truth's tables, with the rows that hold the targets' scores against it."""
     truths = truth["asr"].drop(columns="record")
     ranked = ranking_tables(score_pairs(truths, table) for table in scored)
     joined = {name: pd.concat([ranked[name], truth[name]], ignore_index=True) for name in ranked}

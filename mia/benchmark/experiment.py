@@ -12,6 +12,7 @@ import torch
 
 from mia._devices import device_seconds, hardware_name, resolve_device
 from mia._progress import progress
+from mia.auditing.exposure.law import EXPOSURE
 from mia.benchmark import prediction
 from mia.benchmark.comparison import SHOWN_SCORES, Tables, compare
 from mia.benchmark.ground_truth import attack_shadows, kept_ground_truth, law_attack, model_counts
@@ -21,7 +22,6 @@ from mia.benchmark.runs import Run, provenance
 from mia.benchmark.settings import Setting
 from mia.benchmark.shadows import Shadows
 from mia.benchmark.targets import open_target
-from mia.exposure.law import EXPOSURE
 from mia.training.ensemble import Ensemble
 from mia.training.store import Trained
 
@@ -49,12 +49,12 @@ class Experiment:
         return resolve_device("auto" if self.ensemble.client else self.ensemble.device)
 
     def lacking(self) -> dict[str, int]:
-        """How many models of each role are still to be trained."""
+        """Return how many models of each role are still to be trained."""
         counts = model_counts(self.setting)
         return {role: self.ensemble.lacking(role, count) for role, count in counts.items()}
 
     def description(self) -> dict[str, Any]:
-        """The part of the manifest that is known beforehand."""
+        """Return the part of the manifest that is known beforehand."""
         setting, dataset = self.setting, self.ensemble.dataset
         departures = [f"{name} = {value}" for name, value in setting.changes.items()]
         if setting.ours:
@@ -153,7 +153,7 @@ class Experiment:
     def _score(
         self, targets: list[Trained], truth: Tables
     ) -> tuple[Tables, list[pd.DataFrame], dict[str, Any]]:
-        """The run's tables, each target's scores, and the manifest's facts about them."""
+        """Return the run's tables, each target's scores, and the manifest's facts about them."""
         ensemble, tables = self.ensemble, Tables()
         scored, facts, clues, members = [], [], [], []
         with progress("Scoring targets", len(targets), "model") as bar:
@@ -201,7 +201,7 @@ def _trained_on(facts: list[dict[str, Any]]) -> dict[str, str]:
 
 
 def _fit(ensemble: Ensemble, targets: list[Trained]) -> dict[str, Any]:
-    """The targets' accuracy, or R², on their members and on the rest."""
+    """Return the targets' accuracy, or R², on their members and on the rest."""
     truth, members = ensemble.dataset.targets, ensemble.members("target", len(targets))
     outputs = np.stack([target.outputs for target in targets])
     if ensemble.dataset.class_names:

@@ -31,7 +31,7 @@ class Influence(NamedTuple):
 def conjugate_gradients(
     product: Product, damping: float, right: torch.Tensor, tolerance: float, most: int
 ) -> tuple[torch.Tensor, int, torch.Tensor] | None:
-    """bᵀ(A + damping × I)⁻¹b for each row b of `right`, the iterations, and the relative residuals.
+    """Return bᵀ(A + damping × I)⁻¹b for each row b of `right`, the iterations, and the residuals.
 
     All rows search the same block of directions, so what one learns of A's large eigenvalues
     spares the others. Returns None if the matrix proves not to be positive definite.
@@ -60,7 +60,7 @@ def _flat(parts: Sequence[torch.Tensor]) -> torch.Tensor:
 def curvature(
     network: nn.Module, inputs: torch.Tensor, targets: torch.Tensor, gauss_newton: bool
 ) -> Product:
-    """Products with the mean loss's Hessian, or with its Gauss–Newton part JᵀWJ."""
+    """Return a function that multiplies by the mean loss's Hessian, or by its Gauss–Newton part."""
     parameters, outputs = list(network.parameters()), network(inputs)
     loss = record_losses(outputs, targets, 0.0).mean()
     back = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
@@ -75,7 +75,7 @@ def curvature(
 
 
 def _gradients(network: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """Records × parameters: the gradient of each record's loss."""
+    """Return the gradient of each record's loss, as records × parameters."""
     parameters = list(network.parameters())
     rows = parameters[0].new_empty(len(inputs), sum(each.numel() for each in parameters))
     for row, x, y in zip(rows, inputs.split(1), targets.split(1), strict=True):
@@ -95,7 +95,7 @@ def full_influence(
     most_iterations: int = 50,
     products_at_once: int = 1,
 ) -> Influence:
-    """∇ℓᵢᵀ (H + damping × I)⁻¹ ∇ℓᵢ, with H the Hessian of the mean loss on `hessian_records`.
+    """Return ∇ℓᵢᵀ (H + damping × I)⁻¹ ∇ℓᵢ, with H the mean loss's Hessian on `hessian_records`.
 
     If a solve finds that matrix indefinite, all start again with H's Gauss–Newton part.
     """
@@ -136,7 +136,7 @@ def sketched_influence(
     *,
     damping: float = DAMPING,
 ) -> tuple[np.ndarray, float]:
-    """`full_influence` for the Gauss–Newton matrix G, from `rank` products that all records share.
+    """Approximate `full_influence` for the Gauss–Newton matrix G, from `rank` shared products.
 
     The rows of `basis` (V) are the principal directions of the records' gradients. The Nyström
     sketch GVᵀ(VGVᵀ)⁻¹VG = FᵀF, with F the `factor`, takes G's place. It never exceeds G, so no
@@ -167,7 +167,7 @@ def sketched_influence(
 
 
 def _large_eigenpairs(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """A symmetric matrix's eigenvalues above its rounding error, ascending, and their vectors."""
+    """Return a symmetric matrix's eigenpairs above its rounding error, in ascending order."""
     values, vectors = torch.linalg.eigh(matrix)
     large = values > 100 * torch.finfo(matrix.dtype).eps * values[-1].abs()
     return values[large], vectors[:, large]

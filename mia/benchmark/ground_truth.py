@@ -23,12 +23,12 @@ _RECORD_FPRS = (0.1, 0.01)
 
 
 def law_attack(ensemble: Ensemble) -> str:
-    """The LiRA that watches the signal whose law we predict."""
+    """Return the name of the LiRA variant that watches the signal whose law we predict."""
     return "lira" if ensemble.dataset.class_names else "lira-signed"
 
 
 def model_counts(setting: Setting) -> dict[str, int]:
-    """How many models of each role a run needs."""
+    """Return how many models of each role a run needs."""
     shadows, checks = setting.shadows, setting.check_shadows
     if checks >= _DEEP * shadows:  # half as many again are ranked against the deep truth
         shadows = checks // 2
@@ -38,7 +38,7 @@ def model_counts(setting: Setting) -> dict[str, int]:
 
 
 def threshold_power(signals: np.ndarray, members: np.ndarray, fpr: float) -> np.ndarray:
-    """Each record's true-positive rate at `fpr`, by a threshold from its own OUT models.
+    """Return each record's true-positive rate at `fpr`, by a threshold from its own OUT models.
 
     It takes the signal itself: LiRA's left-out ratios are not exchangeable within one record.
     """
@@ -54,7 +54,7 @@ def threshold_power(signals: np.ndarray, members: np.ndarray, fpr: float) -> np.
 
 
 def _laws_table(shadows: Shadows) -> pd.DataFrame:
-    """What the shadows say of each record's signal, which is all that a later scoring needs."""
+    """Return each record's Gaussians and true-positive rates, which a later scoring needs."""
     columns = fitted_gaussians(shadows.signed, shadows.members)
     for fpr in _RECORD_FPRS:
         if fpr == _RECORD_FPRS[0] or fpr * len(shadows.members) >= 2:  # one OUT model must pass
@@ -63,7 +63,7 @@ def _laws_table(shadows: Shadows) -> pd.DataFrame:
 
 
 def _attacks_table(shadows: Shadows, fitted: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """Mean success with all attacks treated alike, and its standard error against LiRA's."""
+    """Return mean success with all attacks treated alike, and its standard error against LiRA's."""
     protocols = {
         "left out": {name: fitted[name] for name in _COMPARED if name in fitted},
         "in-sample": shadows.each(
@@ -79,8 +79,8 @@ def _attacks_table(shadows: Shadows, fitted: Mapping[str, np.ndarray]) -> pd.Dat
 
 
 def _rankings(signals: np.ndarray, members: np.ndarray) -> dict[str, np.ndarray]:
-    """Two ways in which shadows rank records: LiRA's success rate, and the distance between the
-    two fitted Gaussians, which makes better use of few models."""
+    """Rank records in two ways: by LiRA's success rate, and by the distance between the two fitted
+    Gaussians, which makes better use of few models."""
     known = (members.sum(0) > 1) & ((~members).sum(0) > 1)
     rates, distances = np.full(len(known), 0.5), np.zeros(len(known))
     if not known.all():
@@ -95,7 +95,7 @@ def _rankings(signals: np.ndarray, members: np.ndarray) -> dict[str, np.ndarray]
 def _worth_table(
     rivals: Shadows, truths: Mapping[str, np.ndarray], targets: Sequence[np.ndarray]
 ) -> pd.DataFrame:
-    """How well the first few of `rivals` recover a deep ground truth that they took no part in."""
+    """Return how well the first few `rivals` recover a deep truth that they had no part in."""
     rows = []
     counts = [count for count in (16, 32, 64, 125, 250, 500) if count < rivals.stop] + [rivals.stop]
     for attack, truth in truths.items():
@@ -113,7 +113,7 @@ def _worth_table(
 def attack_shadows(
     setting: Setting, ensemble: Ensemble, attacks: list[str]
 ) -> tuple[Tables, dict[str, float]]:
-    """The ground truth, with how well other shadows recover it, and each attack's seconds."""
+    """Return the ground truth, how well other shadows recover it, and each attack's seconds."""
     count, targets = setting.shadows, list(ensemble.members("target", setting.targets))
     first = Shadows(ensemble, "shadow", 0, count)
     outcomes = first.each(first.outcome, attacks)
@@ -149,7 +149,7 @@ def attack_shadows(
 
 
 def kept_ground_truth(run: Run) -> Tables:
-    """What `attack_shadows` gave for `run`."""
+    """Return the tables of `run` that `attack_shadows` made."""
     whole = ("asr", "roc", "laws", "attacks", "worth")
     tables = {name: run.tables[name] for name in whole if name in run.tables}
     for name in ("recall", "curves", "spearman"):

@@ -13,7 +13,7 @@ Noise = Callable[[float], float]
 
 
 def recalls(run: Run, attack: str = "lira", truth: float = 1, within: float = 5) -> pd.DataFrame:
-    """Targets × scores: recall of the attack's top `truth` percent in a score's top `within`."""
+    """Return targets × scores: recall of the top `truth` percent in a score's top `within`."""
     table = run.tables["recall"]
     rows = table[(table["attack"] == attack) & (table["truth_percent"] == truth)]
     rows = rows[rows["score_percent"] == within]
@@ -23,7 +23,7 @@ def recalls(run: Run, attack: str = "lira", truth: float = 1, within: float = 5)
 
 
 def recall_noise(run: Run, percent: float = 1) -> Noise:
-    """A bound on the noise in a recall r of the ground truth's top `percent`.
+    """Return a bound on the noise in a recall r of the ground truth's top `percent`.
 
     All targets share one ground truth, so their spread does not show this noise. Other shadows
     would put other records in the top. If they replaced all `count` of them, the variance would be
@@ -39,19 +39,19 @@ def recall_noise(run: Run, percent: float = 1) -> Noise:
 
 
 def spread(values: "pd.Series[float]", noise: Noise) -> float:
-    """The standard deviation of one target's result, if the whole experiment were repeated."""
+    """Return the standard deviation of one target's result over repeats of the experiment."""
     shared = noise(values.mean())
     # A lone target has half of the records, which doubles the variance.
     return math.hypot(values.std() if len(values) > 1 else shared, shared)
 
 
 def mean_and_spread(values: "pd.Series[float]", noise: Noise) -> str:
-    """The mean over targets ± `spread`."""
+    """Format the mean over targets ± `spread`."""
     return f"{values.mean():.2f} ± {spread(values, noise):.2f}"
 
 
 def headline(run: Run) -> str:
-    """The main result, for a terminal."""
+    """Return the main result, for a terminal."""
     lines = [f"{run.title} ({run.scale_label})"]
     lines += [f"Note: {departure}" for departure in run.manifest["departures"]]
     lines += [f"Missing: {name} ({why})" for name, why in run.manifest.get("missing", {}).items()]

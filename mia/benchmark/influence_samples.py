@@ -21,7 +21,7 @@ from mia.training.trainer import RecipeTrainer
 
 
 def expected_products(setting: Setting, members: int) -> int:
-    """Roughly how many products with the Hessian a run takes, for targets with these `members`."""
+    """Estimate how many Hessian-vector products a run takes, for targets with these `members`."""
     records = min(setting.influence_sample, members)
     each = 3 * records  # the iterations of conjugate gradients on CIFAR-10
     if setting.influence_rank:
@@ -30,7 +30,7 @@ def expected_products(setting: Setting, members: int) -> int:
 
 
 def samples(model: ModelId, pool: int, sizes: Sequence[int]) -> list[np.ndarray]:
-    """Random members of a target: one sample of each size. A larger size extends a smaller one."""
+    """Draw a target's members: one sample of each size, where a larger extends a smaller."""
     members, generator = np.flatnonzero(model.members(pool)), model.generator("influence")
     return [np.sort(generator.permutation(members)[:size]) for size in sizes]
 
@@ -38,7 +38,8 @@ def samples(model: ModelId, pool: int, sizes: Sequence[int]) -> list[np.ndarray]
 def products_at_once(
     trainer: RecipeTrainer, network: nn.Module, hessian_records: int, device: torch.device
 ) -> int:
-    """How many Hessian-vector products to batch: as many as fit for an MLP on a GPU, else one.
+    """Return how many Hessian-vector products to batch: as many as fit for an MLP on a GPU, else
+    one.
 
     `torch.vmap` cannot batch the second derivatives of cuDNN's convolutions.
     """
@@ -51,7 +52,7 @@ def products_at_once(
 def _sample(
     trainer: RecipeTrainer, model: ModelId, weights: dict[str, np.ndarray], sizes: list[int]
 ) -> dict[str, Any]:
-    """One target's influence on a random sample of its members. It can run on any worker."""
+    """Return one target's influence on a random sample of its members. It can run on any worker."""
     data, device, rank = trainer.data, resolve_device(trainer.device), sizes[2]
     records, for_hessian = samples(model, len(data.targets), sizes[:2])
     network = restore(trainer.recipe, data, weights)
@@ -76,7 +77,7 @@ def _sample(
 def sampled_influence(
     setting: Setting, ensemble: Ensemble, targets: list[Trained]
 ) -> list[pd.DataFrame]:
-    """A table for each of the setting's first few targets, kept in the store once it is known."""
+    """Return a table for each of the first few targets, from the store or computed now."""
     models = ensemble.ids("target", min(setting.influence_targets, len(targets)))
     sizes = [setting.influence_sample, setting.hessian_sample, setting.influence_rank]
     sources = [Path(__file__), Path(solvers.__file__)]

@@ -16,7 +16,8 @@ from mia.training.single import predict, record_losses
 def plain_seconds(
     recipe: Recipe, data: Encoded, device: torch.device, clock: Callable[[], float], steps: int
 ) -> float:
-    """Seconds to train one model and predict the pool, from `steps` timed steps scaled to all.
+    """Return seconds to train one model and predict the pool, from `steps` timed steps scaled to
+    all.
 
     A probe reads the same cached features as the batched trainer.
     """

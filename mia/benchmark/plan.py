@@ -46,7 +46,7 @@ class Cost(NamedTuple):
 
 
 def downloads(setting: Setting) -> dict[str, float | None]:
-    """What `setting` needs and this machine lacks, with its megabytes if they are known."""
+    """Return what `setting` needs and this machine lacks, with its megabytes if they are known."""
     found: dict[str, float | None] = {}
     if (source := SOURCES.get(setting.data)) and needs_download(source):
         found[source.url] = source.megabytes
@@ -58,14 +58,14 @@ def downloads(setting: Setting) -> dict[str, float | None]:
 
 
 def _timed(work: Callable[[], object]) -> float:
-    """Seconds on the clock. Each `work` ends by copying a result from its device."""
+    """Return the wall-clock seconds of `work`, which must wait for its device."""
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
 
 
 def _encoded(experiment: Experiment) -> tuple[Encoded, float]:
-    """The pool as the models read it, and a frozen backbone's seconds for it.
+    """Return the pool as the models read it, and a frozen backbone's seconds for it.
 
     A probe's features are those of a sample, repeated, since the real ones can take hours.
     """
@@ -83,7 +83,7 @@ def _encoded(experiment: Experiment) -> tuple[Encoded, float]:
 
 
 def _training(trainer: RecipeTrainer, count: int) -> tuple[float, float]:
-    """One model's seconds to set up, and for each record that it sees, in a group of `count`."""
+    """Return one model's seconds to set up, and per record seen, when `count` are trained."""
     recipe, data = trainer.recipe, trainer.data
     steps = 2 if data.inputs.ndim == 4 else 16
     rows = slice(None if recipe.model == "ridge" else 2 * steps * recipe.batch_size)
@@ -103,7 +103,7 @@ def _training(trainer: RecipeTrainer, count: int) -> tuple[float, float]:
 
 
 def _attacking(experiment: Experiment, models: int) -> float:
-    """Seconds for the attacks on `models` shadows, and for comparing the scores with them."""
+    """Estimate the seconds to attack `models` shadows, and to compare the scores with that."""
     setting, dataset = experiment.setting, experiment.ensemble.dataset
     signals = np.random.default_rng(0).normal(size=(200, 2000))
     unit = _timed(lambda: lira(signals, signals[::-1] > 0)) / signals.size
@@ -117,7 +117,7 @@ def _attacking(experiment: Experiment, models: int) -> float:
 
 
 def _scoring(features: int, data: Encoded, device: torch.device) -> float:
-    """Seconds for one target's Hessians, at this device's rate for float64 products."""
+    """Return seconds for one target's Hessians, at this device's rate for float64 products."""
     matrix = torch.ones(1024, 1024, dtype=torch.float64, device=device)
     each = min(_timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(2)) / (2 * 1024**3)
     side = (features + 1) * max(data.classes - 1, 1)
@@ -125,7 +125,7 @@ def _scoring(features: int, data: Encoded, device: torch.device) -> float:
 
 
 def cost(experiment: Experiment) -> Cost:
-    """A rough forecast for this machine. Models that the store has are not counted."""
+    """Forecast roughly the time and disk on this machine, without the models that are stored."""
     setting, lacking = experiment.setting, experiment.lacking()
     (data, seconds), recipe = _encoded(experiment), setting.recipe
     trainer = RecipeTrainer(recipe, data, str(experiment.device))

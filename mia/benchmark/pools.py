@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from mia.auditing.notes import Kind
+from mia.auditing.tables.cells import NeedsFlag
+from mia.auditing.tables.design import design
+from mia.auditing.tables.sheets import SUFFIXES
+from mia.auditing.tables.table import read_table
 from mia.benchmark.settings import Setting, load_setting, make_setting
-from mia.tables.design import design
-from mia.tables.sheets import SUFFIXES
-from mia.tables.table import read_table
 from mia.training.datasets import Dataset, load_dataset, take_pool
 
 _TABLE_RECIPES = {
@@ -31,11 +33,12 @@ def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:
     no_flags = " A benchmark has no such flag: save the table as Parquet, with the types you mean."
     try:
         inputs = design(table := read_table(path, target, task=task))
-    except ValueError as error:
-        raise ValueError(f"{error}{no_flags * (' --' in str(error))}") from error
-    notes = " ".join(table.notes)
-    notes += no_flags * (" --" in notes)
-    if table.task == "regression":
+    except NeedsFlag as error:
+        raise ValueError(f"{error}{no_flags}") from error
+    notes = " ".join(map(str, table.notes))
+    if any(note.kind in (Kind.TABLE, Kind.REPEATED_IDS) for note in table.notes):
+        notes += no_flags
+    if not table.has_classes:
         return Dataset(path.stem, inputs, table.targets, departure=notes)
     names, numbers = np.unique(table.targets, return_inverse=True)
     return Dataset(path.stem, inputs, numbers, tuple(map(str, names)), notes)
@@ -44,7 +47,7 @@ def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:
 def load_pool(
     name: str, scale: str, target_column: str | None = None, **overrides: Any
 ) -> tuple[Setting, Dataset]:
-    """A built-in setting, a .toml file or a table, with the records it trains on."""
+    """Return a built-in setting, a .toml file or a table, with the records it trains on."""
     if _is_table(name):
         dataset = _table_dataset(Path(name), target_column, "auto")
         recipe = _TABLE_RECIPES["classification" if dataset.class_names else "regression"]

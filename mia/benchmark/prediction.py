@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.stats import norm
 
 from mia.attacks.metrics import band_weights, chance_in_top
-from mia.exposure.contrast import pooled
-from mia.exposure.law import EXPOSURE, Law
-from mia.exposure.network import Clues
+from mia.auditing.exposure.contrast import pooled
+from mia.auditing.exposure.law import EXPOSURE, Law
+from mia.auditing.exposure.network import Clues
 
 RECORD_FPR = 0.1  # a few dozen models cannot set a lower one for each record
 PRINTED_FPR = 0.01  # an audit's default, which 200 can
@@ -19,7 +19,8 @@ _CALIBRATING_MODELS = 4
 
 
 def variants(clues: Sequence[Clues], number: int) -> dict[str, Law]:
-    """One target's law as audited, from less, and at the level of four other targets."""
+    """Return one target's law as audited, from its last layer alone, without a holdout, and with
+    four other targets in the place of a holdout."""
     own, rest = clues[number], [*clues[number + 1 :], *clues[:number]]
     others = [each.contrast for each in rest[:_CALIBRATING_MODELS] or [own] if each.contrast]
     return {
@@ -31,7 +32,8 @@ def variants(clues: Sequence[Clues], number: int) -> dict[str, Law]:
 
 
 def band_rows(law: Law, success: np.ndarray, laws: pd.DataFrame | None) -> pd.DataFrame:
-    """Predicted and measured rates in bands of predicted risk, given the members' ground truth.
+    """Return predicted and measured rates in bands of predicted risk, given the members' ground
+    truth.
 
     A true-positive rate is measured only where the shadows' `laws` hold it.
     """
@@ -52,7 +54,7 @@ def reliability_table(
     members: Sequence[np.ndarray],
     gains: Sequence[float],
 ) -> pd.DataFrame:
-    """`band_rows` for each variant and target."""
+    """Return `band_rows` for each variant and target."""
     tables = {
         (variant, target, gain): band_rows(
             law, success[records], None if laws is None else laws.iloc[records]
@@ -66,7 +68,7 @@ def reliability_table(
 def precision_table(
     laws: pd.DataFrame, signals: np.ndarray, scored: Sequence[pd.DataFrame]
 ) -> pd.DataFrame:
-    """The share of each score's top 1% that LiRA flags in that target, at 0.1% false alarms."""
+    """Return the share of each score's top 1% that LiRA flags, at 0.1% false positives."""
     inside, outside = (norm(laws[f"mean_{s}"], laws[f"spread_{s}"]) for s in ("in", "out"))
     rows = []
     for number, (signal, table) in enumerate(zip(signals, scored, strict=True)):

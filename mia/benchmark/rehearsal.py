@@ -15,7 +15,7 @@ _POOL, _SHADOWS, _CLASSES = 48, 4, 3
 
 
 def _tiny_pool(dataset: Dataset) -> Dataset:
-    """Equally many records of a few classes, or records from the whole range of the targets.
+    """Return equally many records of a few classes, or records from the whole range of the targets.
 
     A random sample could be all of one class or value, and fail where the real pool would not.
     """

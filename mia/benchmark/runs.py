@@ -14,8 +14,8 @@ from typing import Any
 
 import pandas as pd
 
-import mia
 from mia._files import PACKAGE, check_writable, replacing_folder, sources_folder
+from mia._version import __version__
 from mia.benchmark.settings import SCALES, paper_settings, stored_scale
 
 FORMAT = 1
@@ -85,7 +85,7 @@ class Run:
 
 
 def _identity(folder: Path) -> str:
-    """A digest of what was run, and not of what came out."""
+    """Return a digest of what was run, and not of what came out."""
     facts = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
     keys = ("format", *_IDENTITY, "check_shadows", "hessian_sample", "overrides", "hardware")
     what = [[facts.get(key) for key in keys], sorted(facts.get("seconds", {}).get("attacks", ()))]
@@ -106,12 +106,12 @@ def _set_aside_if_different(folder: Path, new: Path) -> None:
 
 
 def recorded_folder() -> Path:
-    """Where the recorded runs are."""
+    """Return where the recorded runs are."""
     return sources_folder() / "book" / "results"
 
 
 def destination(out: str | os.PathLike[str], record: bool) -> Path:
-    """Where a run may be written. Only a recording may go among the recorded runs."""
+    """Return the folder to save runs in. Only a recording may go among the recorded runs."""
     if record:
         if sources_folder() != PACKAGE.parent:
             raise ValueError("Recording needs a checkout of the project. Leave out --record.")
@@ -123,9 +123,9 @@ def destination(out: str | os.PathLike[str], record: bool) -> Path:
 
 
 def provenance() -> dict[str, Any]:
-    """The versions and the commit that a run was made with."""
+    """Return the versions and the commit that a run was made with."""
     libraries = ("torch", "numpy", "scipy", "scikit-learn", "pandas")
-    versions = {"mia": mia.__version__, "python": platform.python_version()}
+    versions = {"mia": __version__, "python": platform.python_version()}
     commit = None
     if (PACKAGE.parent / ".git").exists():
         describe = ["git", "-C", str(PACKAGE), "describe", "--always", "--abbrev=12"]
@@ -170,7 +170,7 @@ def load_run(
 
 
 def paper_runs(results: str | os.PathLike[str] | None = None) -> dict[str, Run]:
-    """The runs that exist of the paper's eight settings. One with no scores is passed over."""
+    """Return the runs of the paper's eight settings. One with no scores is passed over."""
     found = [name for name in paper_settings() if _find(name, None, results)]
     runs = {name: load_run(name, results=results) for name in found}
     if unscored := [name for name, run in runs.items() if "scores" not in run.tables]:
@@ -182,7 +182,7 @@ def paper_runs(results: str | os.PathLike[str] | None = None) -> dict[str, Run]:
 
 
 def differences(run: Run, recorded: Run, tolerance: float) -> list[str]:
-    """How `run` departs from `recorded`: in what was run, or in a result by over `tolerance`."""
+    """List how `run` departs from `recorded`: in what was run, or by over `tolerance`."""
     if found := [f"{k} differs" for k in _IDENTITY if run.manifest[k] != recorded.manifest[k]]:
         return found
     cases = ["attack", "score", "truth_percent", "score_percent"]

@@ -48,7 +48,7 @@ class Setting:
 
 
 def stored_scale(name: str) -> str:
-    """The name that files give to a scale."""
+    """Return the name that files give to a scale."""
     return "cpu" if name == "reduced" else name
 
 
@@ -60,7 +60,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def paper_settings() -> list[str]:
-    """The names of the paper's eight settings."""
+    """Return the names of the paper's eight settings."""
     return [name for name in _read(_BUILT_IN) if name not in _NOT_IN_THE_PAPER]
 
 
@@ -121,7 +121,7 @@ def make_setting(name: str, entry: Mapping[str, Any], scale: str, **overrides: A
 
 
 def load_setting(name: str, scale: str = "reduced", **overrides: Any) -> Setting:
-    """A built-in setting, or the one in a .toml file.
+    """Return a built-in setting, or the one in a .toml file.
 
     A setting that is small enough to have no `reduced` table is at `paper` scale either way.
     """

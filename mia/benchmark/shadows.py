@@ -63,7 +63,7 @@ class Shadows:
         return residual(self.outputs, dataset.targets)[..., 0]
 
     def signal(self, attack: str) -> np.ndarray:
-        """What a variant of LiRA watches. For a regressor the paper's is −(squared error)."""
+        """Return what a LiRA variant watches. The paper's, for a regressor, is −(squared error)."""
         plain = self.ensemble.dataset.class_names or attack == "lira-signed"
         return self.signed if plain else -np.square(self.signed)
 
@@ -75,7 +75,7 @@ class Shadows:
         return np.asarray(squares / (2 * squares.mean() or 1))
 
     def scores(self, attack: str, in_sample: bool = False) -> tuple[np.ndarray, float | str]:
-        """The attack's score for each model and record, and its threshold.
+        """Return the attack's score for each model and record, and its threshold.
 
         `in_sample` is the protocol of the paper's release: the attacked model is part of the fit,
         and its threshold is picked on its own labels.
@@ -96,7 +96,7 @@ class Shadows:
         return scores, 0.0 if attack.startswith("lira") and online else "others"
 
     def each(self, measure: Callable[[str], Any], attacks: list[str]) -> dict[str, Any]:
-        """`measure` of each attack. They run side by side, and Shokri's alone on all cores."""
+        """Apply `measure` to the attacks side by side, and to Shokri's alone on all cores."""
         _ = self.signed, self.members  # loaded once, and outside any attack's time
         together = [attack for attack in attacks if attack != "shokri"]
         results = Parallel(-1, require="sharedmem")(map(delayed(measure), together))
@@ -112,7 +112,7 @@ class Shadows:
         return arrays
 
     def success(self, attack: str, in_sample: bool = False) -> np.ndarray:
-        """Each record's success rate."""
+        """Return each record's success rate."""
 
         def compute() -> dict[str, Any]:
             scores, threshold = self.scores(attack, in_sample)
@@ -121,7 +121,7 @@ class Shadows:
         return np.asarray(self._cached([attack, in_sample], compute)["asr"])
 
     def outcome(self, attack: str) -> dict[str, Any]:
-        """``asr`` per record, that at a ``fitted`` threshold, the ``tpr`` curve, ``seconds``."""
+        """Return ``asr``, the same at a ``fitted`` threshold, the ``tpr`` curve and ``seconds``."""
 
         def compute() -> dict[str, Any]:
             clock = time.process_time if attack == "shokri" else time.thread_time  # see `each`

@@ -9,13 +9,14 @@ from torch import nn
 
 from mia._devices import device_seconds, exact_float32
 from mia.attacks import top_k_recall
-from mia.exposure.last_layer import LastLayerEstimator
-from mia.exposure.learned import LearnedEstimator
-from mia.exposure.network import Clues
-from mia.models.data import Data
-from mia.models.labels import Labelled, label
-from mia.models.model import Reading
-from mia.models.pytorch import TorchModel
+from mia.auditing.exposure.last_layer import LastLayerEstimator
+from mia.auditing.exposure.learned import LearnedEstimator
+from mia.auditing.exposure.network import Clues
+from mia.auditing.models.data import Data
+from mia.auditing.models.labels import label
+from mia.auditing.models.model import Reading
+from mia.auditing.models.pytorch import TorchModel
+from mia.auditing.models.tasks import Labelled
 from mia.scores.columns import column_names, paper_scores
 from mia.scores.hessian import feature_gram
 from mia.scores.ridge import infer_ridges
@@ -47,13 +48,13 @@ class OpenTarget:
         return label(Reading("non-members", outputs, targets), self.members.task)
 
     def clues(self, ridge: float | str = "auto") -> Clues:
-        """What an audit finds, with the other half of the pool as a network's holdout."""
+        """Return what an audit finds, with the other half of the pool as a network's holdout."""
         estimator = replace(self.estimator, ridge=ridge)
         learned = LearnedEstimator(estimator, self.held_out)
-        return learned.clues(self.members, estimator(self.members))[0]
+        return learned.clues(self.members, estimator(self.members))
 
     def scores(self, ridge: float | str | None) -> tuple[pd.DataFrame, dict[str, float]]:
-        """The rankings of the members, indexed by record, with their seconds and ridges.
+        """Return the rankings of the members, indexed by record, with their seconds and ridges.
 
         The paper's columns use one-hot labels, and `ridge` or else the paper's damping. Their twins
         end in ``_smoothed`` for the loss as trained, and in ``_auto`` for the inferred ridge.
@@ -79,7 +80,7 @@ class OpenTarget:
         return table, facts
 
     def other_ridges(self) -> dict[str, float]:
-        """The rules that ``ridge="auto"`` was chosen over, and what each gives."""
+        """Return the ridge under each rule that ``ridge="auto"`` was chosen over."""
         problem = self.estimator.problem(self.members)
         found = infer_ridges(problem, feature_gram(problem), head_weights(problem))
         return {
@@ -89,7 +90,7 @@ class OpenTarget:
         }
 
     def kronecker_agreement(self) -> dict[str, float]:
-        """The share of each exact score's top 1% that its Kronecker twin has in its top 5%."""
+        """Return the recall of each exact score's top 1% in its Kronecker version's top 5%."""
         estimates = (
             replace(self.estimator, method=m)(self.members) for m in ("exact", "kronecker")
         )

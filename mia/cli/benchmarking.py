@@ -44,7 +44,7 @@ def run_one(experiment: Experiment, options: Namespace, root: Path) -> None:
 
 
 def prepared(name: str, choices: Choices, client: Any, root: Path, rescore: bool) -> Experiment:
-    """A setting with its data loaded, its destination checked and its stages rehearsed."""
+    """Return a setting with its data loaded, its destination checked and its stages rehearsed."""
     experiment = choices.experiment(name, client)
     check_writable(root / experiment.setting.name / experiment.setting.scale)
     if not rescore:

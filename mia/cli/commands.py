@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mia._extras import require
+from mia.cli.parser import COMMANDS, command_help
 
 POLICY_FAILS = 3
 # The benchmarks that are no setting: the book's module that measures each, and its options.
@@ -23,7 +24,7 @@ _MEASUREMENTS = {
 
 
 def _check_outputs(paths: list[Path], inputs: list[Path], *suffixes: str) -> None:
-    from mia.auditing.result import SUFFIXES, check_destination
+    from mia.auditing.results.result import SUFFIXES, check_destination
 
     for path in paths:
         check_destination(path, suffixes or SUFFIXES)
@@ -37,21 +38,26 @@ def audit(options: Namespace) -> None:
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     from mia._devices import resolve_device
-    from mia.auditing.files import StandIn, TableAudit, audit_arrays, naming
-    from mia.exposure.last_layer import LastLayerEstimator
-    from mia.exposure.law import Privacy, check_fpr
-    from mia.tables.sheets import find_column
-    from mia.tables.table import read_table
+    from mia.auditing import pipeline
+    from mia.auditing.exposure.last_layer import LastLayerEstimator
+    from mia.auditing.exposure.law import Rates
+    from mia.auditing.files import TableAudit, arrays_job
+    from mia.auditing.holdout import naming
+    from mia.auditing.job import Evidence
+    from mia.auditing.tables.sheets import find_column
+    from mia.auditing.tables.table import read_table
+    from mia.auditing.verification import DEFAULT_SHADOWS
 
     _check_outputs(options.out, inputs)
     pages = [path for path in options.out if path.suffix.lower() == ".html"]
     if options.show_records and not pages:
         raise ValueError("--show-records needs a page to show them in. Add --out report.html.")
-    check_fpr(fpr := options.fpr)
-    device, privacy = resolve_device(options.device), Privacy(options.epsilon, options.delta)
+    rates, device = (
+        Rates(options.fpr, options.epsilon, options.delta),
+        resolve_device(options.device),
+    )
     estimator = LastLayerEstimator(device, options.ridge, options.label_smoothing, options.method)
     reading = ("ignore", "category", "number", "header", "decimal", "encoding")
-    stand_in = StandIn(options.estimator, options.refits, options.verify)
     is_arrays = options.file.suffix.lower() == ".npz"
     trains = options.estimator != "linear" or options.verify or options.refits not in ("auto", 0)
     if trains and (is_arrays or options.model):
@@ -67,7 +73,7 @@ def audit(options: Namespace) -> None:
         for name in ("target", "id", "by", "person", "model", "text", *reading):
             if getattr(options, name) not in (None, []):
                 raise ValueError(f"--{name} is for tables. An .npz holds ids, groups and person.")
-        result = audit_arrays(options.file, options.holdout, options.task, estimator, fpr, privacy)
+        job, about = arrays_job(options.file, options.holdout, options.task, estimator)
     else:
         if not options.target and not options.model:
             raise ValueError("A table needs --target COLUMN, the column that the model predicts.")
@@ -76,22 +82,28 @@ def audit(options: Namespace) -> None:
         choices = {name: getattr(options, name) for name in ("task", *reading)}
         target, ids = options.target or "label", {"id_column": options.id, "person": options.person}
         table = read_table(options.file, target, **ids, **choices)
-        holdout, choices["task"] = None, table.task
+        holdout, evidence, choices["task"] = None, Evidence(options.refits), table.task
         if options.holdout:
-            with naming(options.holdout):
+            evidence = Evidence(options.refits, holdout_name=f"the holdout {options.holdout.name}")
+            with naming(evidence.holdout_name):
                 holdout = read_table(options.holdout, target, **choices)
                 for name in [options.text] if options.text else table.inputs:
                     find_column(holdout.cells, name)
-        columns = options.model, options.text, options.by, options.person
-        table_audit = TableAudit(table, holdout, stand_in, *columns)
-        result = table_audit.run(options.file, estimator, fpr, privacy)
+        of_table = TableAudit(
+            options.file, table, holdout, options.by, options.person, evidence, estimator
+        )
+        if options.model:
+            job, about = of_table.with_classifier(options.model, options.text)
+        else:
+            job, about = of_table.with_stand_in(options.estimator)
+    result = pipeline.run(job, about, rates, DEFAULT_SHADOWS if options.verify else 0)
     for path in options.out:  # first, since whoever reads the output may stop at any line
         result.save(path, show_records=options.show_records and path in pages)
     print(result, *(f"Saved {path}" for path in options.out), sep="\n")
 
 
 def check(options: Namespace) -> int:
-    from mia.auditing.result import Audit
+    from mia.auditing.results.result import Audit
 
     _check_outputs(options.out, [options.audit], ".html")
     result = Audit.load(options.audit)
@@ -134,7 +146,7 @@ def benchmark(options: Namespace) -> None:
     root = destination(options.out, options.record)
     if options.setting in _MEASUREMENTS:
         module, *arguments = _MEASUREMENTS[options.setting]
-        measure = getattr(import_module(f"mia_book.{module}"), f"measure_{options.setting}")
+        measure = getattr(import_module(f"mia_book.studies.{module}"), f"measure_{options.setting}")
         print(f"Saved {measure(*(getattr(options, name) for name in arguments)).save(root)}")
         return
     choices = Choices(
@@ -166,7 +178,7 @@ def _prepare_notebooks() -> None:
 
 def run(options: Namespace) -> None:
     _prepare_notebooks()
-    from mia_book.notebooks import run_notebook
+    from mia_book.site.notebooks import run_notebook
 
     for path in run_notebook(options.notebook, dict(options.parameter), options.out):
         print(f"Saved {path}")
@@ -174,7 +186,8 @@ def run(options: Namespace) -> None:
 
 def book(options: Namespace) -> None:
     _prepare_notebooks()
-    from mia_book.build import build_book
+    from mia_book.site.build import build_book
 
-    for path in build_book(options.out, options.results, dict(options.parameter), pdf=options.pdf):
+    given, helps = dict(options.parameter), {name: command_help(name) for name in COMMANDS}
+    for path in build_book(options.out, options.results, given, helps, pdf=options.pdf):
         print(f"Built {path}")

@@ -21,7 +21,7 @@ def say(command: str, kind: str, message: object) -> None:
 
 
 def explained(error: Exception, command: str) -> str | None:
-    """The cause and the remedy. None asks for the traceback: for a bug, or by ``MIA_DEBUG=1``."""
+    """Return the cause and the remedy, or None for a traceback: a bug, or ``MIA_DEBUG=1``."""
     if os.environ.get("MIA_DEBUG") == "1":
         return None
     if isinstance(error, OSError) and error.filename:

@@ -1,10 +1,11 @@
 """The command line's arguments."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-import mia
+from mia._version import __version__
 
 
 class _Parser(argparse.ArgumentParser):
@@ -16,12 +17,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def ridge(text: str) -> float | str:
-    """A number, or "auto"."""
+    """Parse a number, or "auto"."""
     return text if text == "auto" else float(text)
 
 
 def refits(text: str) -> int | str:
-    """A whole number, or "auto"."""
+    """Parse a whole number, or "auto"."""
     return text if text == "auto" else int(text)
 
 
@@ -161,17 +162,17 @@ COMMANDS = {
 }
 
 
-def command_parser(name: str) -> argparse.ArgumentParser:
-    """One command's parser alone, for the manual."""
-    configure, summary = COMMANDS[name]
-    configure(parser := _Parser(prog=f"mia {name}", description=summary))
-    return parser
+def command_help(name: str) -> str:
+    """Return one command's help text, 80 characters wide, for the manual."""
+    (configure, summary), formatter = COMMANDS[name], partial(argparse.HelpFormatter, width=80)
+    configure(parser := _Parser(prog=f"mia {name}", description=summary, formatter_class=formatter))
+    return parser.format_help()
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """The parser of ``mia``."""
+    """Return the parser of ``mia``."""
     parser = _Parser(prog="mia", description="Which of my records does this model expose?")
-    parser.add_argument("--version", action="version", version=f"mia {mia.__version__}")
+    parser.add_argument("--version", action="version", version=f"mia {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, (configure, summary) in COMMANDS.items():
         configure(commands.add_parser(name, help=summary, description=summary))

@@ -17,7 +17,7 @@ _ONLY_FOR = {"entropy": "classification", "exact_gap": "regression"}
 
 
 def column_names(task: str) -> list[str]:
-    """The paper's columns that have a meaning for `task`."""
+    """Return the paper's columns that have a meaning for `task`."""
     return [name for name in (*_BASELINES, *_FROM_HESSIAN) if _ONLY_FOR.get(name, task) == task]
 
 
@@ -33,7 +33,7 @@ class Columns(dict[str, np.ndarray]):
 
 
 def baselines(problem: Problem, names: Iterable[str]) -> Columns:
-    """The columns called `names`, with those filled that need no Hessian."""
+    """Return the columns called `names`, with those filled that need no Hessian."""
     columns = Columns(names, len(problem.records))
     for chunk in problem.chunks("Losses") if columns.keys() & set(_BASELINES) else ():
         columns.put(chunk, loss=chunk.loss.value)
@@ -50,7 +50,7 @@ def removals(
     columns: Columns,
     direction: Callable[[Chunk], torch.Tensor | None] = lambda chunk: None,
 ) -> Iterator[Removal]:
-    """Each chunk's removals, which fill the rest of the paper's columns as they go by."""
+    """Yield each chunk's removals, and fill the rest of the paper's columns from them."""
     undetermined: list[int] = []
     for chunk in problem.chunks("Scores", inverse.hessian.chunk_size):
         removal = Removal(inverse.hessian, chunk, direction(chunk))
@@ -75,7 +75,7 @@ def removals(
 def paper_scores(
     problem: Problem, names: Iterable[str]
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The columns called `names`, and the ridge and the method that were used for them."""
+    """Return the columns called `names`, and the ridge and the method that were used for them."""
     columns = baselines(problem, names)
     if not columns.keys() & set(_FROM_HESSIAN):
         return columns, {"ridge": None, "method": None}

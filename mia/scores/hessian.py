@@ -31,26 +31,26 @@ class Hessian(Protocol):
     chunk_size: int | None
 
     def coordinates(self, vectors: torch.Tensor) -> torch.Tensor:
-        """Gradients with respect to all outputs (dimension 1), in this Hessian's coordinates."""
+        """Convert gradients in all outputs (dimension 1) to this Hessian's coordinates."""
 
     def blocks(self, chunk: Chunk, vectors: torch.Tensor) -> Blocks:
         """Apply each record's block to its vectors."""
 
     def solve(self, gradient: torch.Tensor) -> torch.Tensor:
-        """H⁻¹ times a width × outputs matrix."""
+        """Multiply a width × outputs matrix by H⁻¹."""
 
     def whitened(self, chunk: Chunk) -> torch.Tensor:
-        """Records × outputs × parameters: the Zᵢ for which Hᵢⱼ = Zᵢ Zⱼᵀ."""
+        """Return the Zᵢ for which Hᵢⱼ = Zᵢ Zⱼᵀ, as records × outputs × parameters."""
 
     def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
-        """From every record's uⱼ, a function that gives Σ_{j≠i} (vᵀ Hᵢⱼ uⱼ)².
+        """Take every record's uⱼ, and return a function that gives Σ_{j≠i} (vᵀ Hᵢⱼ uⱼ)².
 
         It takes a chunk, the vectors (a, ã), and their own terms vᵀ Hᵢᵢ uᵢ.
         """
 
 
 def feature_gram(problem: Problem) -> torch.Tensor:
-    """Σᵢ sᵢ w̄ᵢ xᵢxᵢᵀ, with w̄ the mean of W's diagonal."""
+    """Return Σᵢ sᵢ w̄ᵢ xᵢxᵢᵀ, with w̄ the mean of W's diagonal."""
     gram = Gram(problem.width, problem.device)
     for chunk in problem.chunks("Feature covariance"):
         gram.add(chunk.design, chunk.weight * chunk.loss.mean_curvature)

@@ -57,7 +57,7 @@ def _choose_method(problem: Problem) -> str:
 
 
 def invert_hessian(problem: Problem) -> Inverse:
-    """The first passes over the records, which every score but the baselines needs."""
+    """Choose the ridge and the kind of Hessian, and factorise that Hessian."""
     method = _choose_method(problem)
     weights, gram = head_weights(problem), feature_gram(problem)
     # One logit θ stands for the two logits (−θ/2, θ/2), which have half its squared norm.

@@ -31,7 +31,7 @@ def _mirror(lower: torch.Tensor) -> torch.Tensor:
 
 
 def times_lower(lower: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
-    """A lower triangular matrix times `columns`."""
+    """Multiply a lower triangular matrix by `columns`."""
     result = columns.new_empty(columns.shape)
     for block in slices(len(lower), _BLOCK):
         torch.mm(lower[block, : block.stop], columns[: block.stop], out=result[block])
@@ -39,7 +39,7 @@ def times_lower(lower: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
 
 
 def inverse_of_lower(lower: torch.Tensor) -> torch.Tensor:
-    """The inverse of a lower triangular matrix, by halves."""
+    """Invert a lower triangular matrix, recursively by halves."""
     if len(lower) <= _BLOCK:
         eye = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
         return cast(torch.Tensor, torch.linalg.solve_triangular(lower, eye, upper=False))
@@ -51,13 +51,14 @@ def inverse_of_lower(lower: torch.Tensor) -> torch.Tensor:
 
 
 def centred(gram: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """From the Gram matrix of (1, x): the weighted mean of x, and the Gram matrix of x less it."""
+    """Return the weighted mean of x and the Gram matrix of centred x, from that of (1, x)."""
     mean = gram[0, 1:] / gram[0, 0]
     return mean, gram[1:, 1:] - mean.outer(gram[0, 1:])
 
 
 def factorize(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The Cholesky factor of a positive semi-definite matrix, and what was added to its diagonal.
+    """Return the Cholesky factor of a positive semi-definite matrix, and what was added to its
+    diagonal.
 
     Each diagonal entry is raised in place by a rounding error's worth of itself. That makes dead
     and duplicate features harmless and, being relative, does not depend on their units.
@@ -76,12 +77,12 @@ def factorize(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _few_features(width: int, count: int) -> bool:
-    """Whether to spell out the feature pairs, which pays when each is used for many classes."""
+    """Return whether to form all feature pairs, which pays when many classes use each."""
     return count > width
 
 
 def _feature_pairs(rows: torch.Tensor) -> torch.Tensor:
-    """Pairs × records: each product xₐx_b with b ≤ a, in the order of `torch.tril_indices`."""
+    """Return pairs × records: each xₐx_b with b ≤ a, in the order of `torch.tril_indices`."""
     columns, width = rows.T.contiguous(), rows.shape[1]
     pairs = rows.new_empty(width * (width + 1) // 2, len(rows))
     for a in range(width):
@@ -102,7 +103,7 @@ class Grams:
         self._sums = [torch.zeros(shape, dtype=torch.float64, device=device) for shape in shapes]
 
     def add(self, rows: torch.Tensor, weights: torch.Tensor) -> None:
-        """`rows` is records × width, and `weights` is count × records."""
+        """Add the Gram matrices of `rows` (records × width) under `weights` (count × records)."""
         if _few_features(self._width, self._count):
             self._sums[0].addmm_(weights, _feature_pairs(rows).T)
             return
@@ -112,7 +113,7 @@ class Grams:
             sums.addmm_(weighted, columns[: block.stop].T)
 
     def total(self) -> torch.Tensor:
-        """Count × width × width."""
+        """Return the Gram matrices, as count × width × width."""
         width = self._width
         if _few_features(width, self._count):
             return self._sums[0][:, pair_numbers(width, self._sums[0].device)]
@@ -139,7 +140,7 @@ class QuadraticForms:
             ]
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        """Records × count."""
+        """Return each record's value under each quadratic form, as records × count."""
         if _few_features(self._width, self._count):
             return _feature_pairs(rows).T @ self._parts[0].T
         columns, forms = rows.T.contiguous(), rows.new_zeros(self._count, len(rows))
@@ -150,7 +151,7 @@ class QuadraticForms:
 
 
 def pair_numbers(size: int, device: torch.device) -> torch.Tensor:
-    """Size × size: where entry (a, b) of a symmetric matrix stands among its packed entries."""
+    """Return the position of each entry (a, b) of a symmetric matrix among its packed entries."""
     index = torch.arange(size, device=device)
     high, low = torch.maximum(index[:, None], index), torch.minimum(index[:, None], index)
     return high * (high + 1) // 2 + low

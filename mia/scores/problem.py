@@ -18,7 +18,7 @@ _CELLS_PER_CHUNK = 2**20
 
 
 def is_number(value: Any) -> bool:
-    """Whether `value` is a finite real number, and not a bool."""
+    """Return whether `value` is a finite real number, and not a bool."""
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
@@ -79,19 +79,19 @@ class Problem:
         return reduce(torch.add, terms)
 
     def penalised(self) -> torch.Tensor:
-        """1 for each column of the design that the ridge acts on, 0 for the intercept."""
+        """Return 1 for each design column that the ridge acts on, and 0 for the intercept."""
         columns = torch.arange(self.width, device=self.device)
         return (columns >= self.intercept).double()
 
     def chunk_rows(self, size: int | None) -> int:
-        """The records in a chunk, for a pass that would take `size` of them on a CPU."""
+        """Return the number of records in a chunk, for a pass that would take `size` on a CPU."""
         if size is None:
             cells = _CELLS_PER_CHUNK // max(self.width, self.records.outputs.shape[1])
             size = min(max(cells, 512), 16_384)
         return min(size * (8 if self.device.type == "cuda" else 1), len(self.records))
 
     def chunks(self, description: str, size: int | None = None) -> Iterator["Chunk"]:
-        """One pass over the records."""
+        """Yield all records once, in chunks."""
         with progress(description, len(self.records), "record", leave=False) as bar:
             for rows in slices(len(self.records), self.chunk_rows(size)):
                 yield Chunk(self, rows)
@@ -146,7 +146,7 @@ class Chunk:
         return self.loss
 
     def gradient_norm(self) -> torch.Tensor:
-        """The norm of each record's gradient with respect to the head's weights and bias."""
+        """Return the norm of each record's gradient with respect to the head's weights and bias."""
         features = read(self.problem.records.features, self.rows, self.problem.device)
         gradient = self.loss.gradient[:, int(self.problem.one_logit) :]
         lengths = (features.square_().sum(1) + self.problem.intercept).sqrt()

@@ -84,7 +84,7 @@ def _one_row_each(name: str, values: Any, count: int, partner: str) -> Array:
 
 
 def check_targets(outputs: Array, targets: Any, task: str) -> Array:
-    """`targets` as a matrix, checked to be what the task's loss compares `outputs` with."""
+    """Return `targets` as a matrix, checked to suit the task's loss and `outputs`."""
     matrix = _one_row_each("targets", targets, len(outputs), "outputs")
     if task == "classification":
         _check_labels(outputs, matrix)
@@ -97,7 +97,7 @@ def check_targets(outputs: Array, targets: Any, task: str) -> Array:
 
 
 def check_weights(sample_weight: Any, count: int) -> Array | None:
-    """`sample_weight` as a column of numbers that are not negative, and not all 0."""
+    """Return `sample_weight` as a column of numbers that are not negative, and not all 0."""
     if sample_weight is None:
         return None
     weights = _one_row_each("sample_weight", sample_weight, count, "outputs")

@@ -36,7 +36,7 @@ class Removal:
         self.output_change = chunk.weight[:, None] * self.blocks.without_record[..., 0]  # s Hᵢᵢ g̃
 
     def loss_change(self, output_change: torch.Tensor) -> torch.Tensor:
-        """The rise in each record's loss, to first order, when its outputs change."""
+        """Return the rise in each record's loss, to first order, when its outputs change."""
         return self.chunk.loss.scale * (self.gradient * output_change).sum(1)
 
     @cached_property

@@ -51,7 +51,7 @@ def _in_eigenbasis(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) 
 
 
 def infer_ridges(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) -> Ridges:
-    """Two estimates of the ridge, and the choice between them."""
+    """Return two estimates of the ridge, and the choice between them."""
     diagonal = gram.diagonal()[int(problem.intercept) :]
     if not (diagonal > 0).any():
         return Ridges(0.0, 0.0, 0.0)
@@ -61,7 +61,7 @@ def infer_ridges(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) ->
     fit = _in_eigenbasis(problem, gram, weights)
 
     def expected(ridge: float) -> float:
-        """The number of parameters that the data determine, times the noise variance."""
+        """Return the number of parameters that the data determine, times the noise variance."""
         count = float((fit.curvatures / (fit.curvatures + ridge)).sum())
         if problem.classes:
             return count * (problem.classes - 1)

@@ -53,7 +53,7 @@ class SoftmaxHessian:
         self._forms = self._quadratic_forms(self._inverse)
 
     def _packed_curvature(self, chunk: Chunk) -> torch.Tensor:
-        """Pairs × records: the entries of sW."""
+        """Return the entries of sW, as pairs × records."""
         loss = chunk.cross_entropy
         probabilities = loss.probabilities.T[self._kept]
         packed = (-chunk.weight * probabilities)[self._pairs[0]].mul_(probabilities[self._pairs[1]])
@@ -61,7 +61,7 @@ class SoftmaxHessian:
         return packed
 
     def _dense(self, packed: torch.Tensor) -> torch.Tensor:
-        """Class × feature × class × feature, from pairs of classes × feature × feature."""
+        """Unpack pairs of classes × feature × feature to class × feature × class × feature."""
         dense = packed.new_empty(2 * (self._free, self._problem.width))
         for a in range(self._free):
             dense[a] = packed[self._numbers[a]].transpose(0, 1)

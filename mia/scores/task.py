@@ -18,18 +18,18 @@ def _not_binary(part: torch.Tensor) -> torch.Tensor:
 
 
 def not_one_hot(part: torch.Tensor) -> torch.Tensor:
-    """Marks the rows that are not one 1 among 0s."""
+    """Mark the rows that are not one 1 among 0s."""
     return _not_binary(part).any(1) | (part.sum(1) != 1)
 
 
 def not_probabilities(part: torch.Tensor) -> torch.Tensor:
-    """Marks the rows that no sigmoid or softmax could have given."""
+    """Mark the rows that no sigmoid or softmax could have given."""
     outside = ((part < 0) | (part > 1)).any(1)
     return outside if part.shape[1] == 1 else outside | ((part.sum(1) - 1).abs() > 0.02)
 
 
 def has_several_labels(targets: np.ndarray) -> bool:
-    """Whether these are columns of 0s and 1s, and not one-hot."""
+    """Return whether these are columns of 0s and 1s, and not one-hot."""
     binary = targets.ndim == 2 and targets.dtype.kind in "biuf" and np.isin(targets, (0, 1)).all()
     return bool(binary and (targets.sum(1) != 1).any())
 

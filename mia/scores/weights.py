@@ -13,14 +13,14 @@ _NOT_LINEAR = 1e-4  # float32 outputs fit a hundred times better than this, floa
 
 
 def unshifted(matrix: torch.Tensor, problem: Problem) -> torch.Tensor:
-    """Columns of logits or weights, less the shift that a softmax ignores."""
+    """Return columns of logits or weights, less the shift that a softmax ignores."""
     if problem.one_logit and matrix.shape[1] == 1:
         return torch.cat([-matrix, matrix], 1) / 2
     return matrix - matrix.mean(1, keepdim=True) if problem.classes else matrix
 
 
 def head_weights(problem: Problem) -> torch.Tensor:
-    """Features × outputs. Weights that are neither given nor needed are left at 0."""
+    """Return the head's weights as features × outputs, or 0s if neither given nor needed."""
     if problem.head_weight is not None:
         return _given(problem)
     if problem.ridge == "auto" or (problem.ridge and not problem.converged):
@@ -45,7 +45,7 @@ def _given(problem: Problem) -> torch.Tensor:
 
 
 def _recovered(problem: Problem) -> torch.Tensor:
-    """The smallest weights that give these outputs from these features, by least squares."""
+    """Return the smallest weights that give these outputs from these features, by least squares."""
     gram, cross, level = Gram(problem.width, problem.device), problem.origin.new_zeros(()), None
     squares, rounded = 0.0, True
     for chunk in problem.chunks("Recovering the head"):

@@ -7,7 +7,7 @@ from mia.theory.quantities import checked, chi_square_nodes
 
 
 def _share_removed(leverage: np.ndarray, dof: np.ndarray) -> np.ndarray:
-    """E[1 − (V / (V + h̄))²], written so that nothing cancels."""
+    """Return E[1 − (V / (V + h̄))²], written so that nothing cancels."""
     values, weights = chi_square_nodes(dof)
     own = leverage[..., None] / (values + leverage[..., None])
     return np.asarray((weights * own * (2 - own)).sum(-1))
@@ -16,7 +16,7 @@ def _share_removed(leverage: np.ndarray, dof: np.ndarray) -> np.ndarray:
 def expected_gap(
     *, leverage: ArrayLike, error: ArrayLike, noise: ArrayLike, dof: ArrayLike
 ) -> np.ndarray:
-    """E[ℓ₋ − ℓ] = E[(ε² + σ²h̄ / V)(1 − V² / (V + h̄)²)] with V ~ χ²(n − p), exactly.
+    """Return the exact gap E[ℓ₋ − ℓ] = E[(ε² + σ²h̄ / V)(1 − V² / (V + h̄)²)], for V ~ χ²(n − p).
 
     With several outputs, pass ‖ε‖ as `error` and the root of the noise covariance's trace as
     `noise`.
@@ -34,7 +34,7 @@ def expected_gap(
 def asymptotic_gap(
     *, leverage: ArrayLike, error: ArrayLike, noise: ArrayLike, dof: ArrayLike, order: int = 2
 ) -> np.ndarray:
-    """The expected gap to the first or second `order` in 1 / k, for k = n − p well above h̄.
+    """Return the expected gap to the first or second `order` in 1 / k, for k = n − p well above h̄.
 
     That is 2ε²h̄ / k + (4ε²h̄ + 2σ²h̄² − 3ε²h̄²) / k².
     """

@@ -17,7 +17,7 @@ _RULES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], str]] = {
 
 
 def checked(**quantities: ArrayLike) -> list[np.ndarray]:
-    """The quantities as float arrays of one shape."""
+    """Return the quantities as float arrays of one shape."""
     arrays = [np.asarray(values, dtype=float) for values in quantities.values()]
     for name, values in zip(quantities, arrays, strict=True):
         is_valid, rule = _RULES[name]
@@ -27,7 +27,7 @@ def checked(**quantities: ArrayLike) -> list[np.ndarray]:
 
 
 def chi_square_nodes(dof: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Values of V ~ χ²(dof) and their weights, along a new last axis.
+    """Return values of V ~ χ²(dof) and their weights, along a new last axis.
 
     In t = log(V / dof) the density is smooth and dies fast, so equal steps converge exponentially.
     The weights are normalised by their sum, which a Gamma function of a huge dof could not match.

@@ -28,7 +28,7 @@ def _bisect(
 
 
 def _below(offset: np.ndarray, mu: np.ndarray, delta: ArrayLike = 0.0) -> np.ndarray:
-    """P(|μ + Z| / (1 + δ) ≤ μ + offset)."""
+    """Return P(|μ + Z| / (1 + δ) ≤ μ + offset)."""
     offset = offset + (offset + mu) * np.asarray(delta)
     return np.asarray(ndtr(offset) - ndtr(-offset - 2 * mu))
 
@@ -36,7 +36,7 @@ def _below(offset: np.ndarray, mu: np.ndarray, delta: ArrayLike = 0.0) -> np.nda
 def _below_exactly(
     offset: np.ndarray, mu: np.ndarray, delta: ArrayLike, dof: np.ndarray
 ) -> np.ndarray:
-    """As `_below`, averaged over V: s and δ are those at V = k, and vary with it."""
+    """Return `_below` averaged over V. Its s and δ are given at V = k, and vary with V."""
     values, weights = chi_square_nodes(dof)
     ratio = values / dof[..., None]
     offset, mu = (part[..., None] * np.sqrt(ratio) for part in (offset, mu))
@@ -48,7 +48,7 @@ def _quantile(share: np.ndarray, mu: np.ndarray) -> np.ndarray:
 
 
 def _log_ratio(offset: np.ndarray, mu: np.ndarray, delta: np.ndarray) -> np.ndarray:
-    """The member's log-density less the non-member's, up to a constant."""
+    """Return the member's log-density less the non-member's, up to a constant."""
     t = mu + offset
     folds = np.log1p(np.exp(-2 * mu * t * (1 + delta))) - np.log1p(np.exp(-2 * mu * t))
     return np.asarray(-delta * t * (offset + t * delta / 2) + folds)
@@ -57,7 +57,7 @@ def _log_ratio(offset: np.ndarray, mu: np.ndarray, delta: np.ndarray) -> np.ndar
 def best_interval(
     fpr: np.ndarray, mu: np.ndarray, delta: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets between which the most powerful test says "member".
+    """Return the offsets between which the most powerful test says "member".
 
     The likelihood ratio has one peak, so the interval's ends have equal ratios, or it starts at 0.
     """
@@ -75,7 +75,7 @@ def best_interval(
 def _standardised(
     leverage: np.ndarray, error: np.ndarray, noise: np.ndarray, dof: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """s, μ and δ."""
+    """Return the record's standardised quantities s, μ and δ."""
     delta = np.maximum(leverage, _LEAST_LEVERAGE) / dof
     spread = noise * np.sqrt(delta)
     return spread, np.abs(error) / spread, delta
@@ -91,7 +91,7 @@ def loss_cdf(
     member: bool = False,
     finite_sample: bool = False,
 ) -> np.ndarray:
-    """The probability that the record's squared residual is at most `loss`.
+    """Return the probability that the record's squared residual is at most `loss`.
 
     By default V is taken as n − p, which makes the law a scaled non-central χ²₁. With
     `finite_sample` it is exact.
@@ -114,7 +114,8 @@ def true_positive_rate(
     test: str = "threshold",
     finite_sample: bool = False,
 ) -> np.ndarray:
-    """How often a test on the record's loss detects it as a member, at a false-positive rate.
+    """Return how often a test on the record's loss detects it as a member, at a false-positive
+    rate.
 
     The "threshold" test says "member" for a small loss. The "optimal" one is Neyman and Pearson's,
     which accepts an interval of losses and does better when ε² > σ²h̄/k and `fpr` is small.

@@ -35,7 +35,7 @@ def _obstacle(client: Any) -> str:
 def on_workers(
     client: Any, function: Callable[..., Any], shared: Any, jobs: list[tuple[Any, ...]]
 ) -> Iterator[tuple[Any, Any]]:
-    """Each job with ``function(shared, *job)``, in the order in which they finish."""
+    """Yield each job with ``function(shared, *job)``, in the order in which they finish."""
     wait, said = require("distributed", "cluster").wait, ""
     futures = {client.submit(function, shared, *job, pure=False): job for job in jobs}
     try:

@@ -47,7 +47,7 @@ class Dataset:
         return hashlib.sha256(b"".join(self._record_digests) + labels).hexdigest()
 
     def first_by_digest(self, size: int) -> "Dataset":
-        """The `size` records that sort first by (SHA-256 of the input, label)."""
+        """Return the `size` records that sort first by (SHA-256 of the input, label)."""
         order = sorted(range(len(self)), key=lambda i: (self._record_digests[i], self.targets[i]))
         return replace(self, inputs=self.inputs[order[:size]], targets=self.targets[order[:size]])
 
@@ -111,7 +111,7 @@ _BLOOD_CELLS = (
 
 
 def _member(path: Path, name: str) -> bytes:
-    """The file called `name` in an archive, or `path` itself if it is already unpacked."""
+    """Return the file called `name` in an archive, or `path` itself if it is already unpacked."""
     if path.suffix == ".zip":
         with zipfile.ZipFile(path) as archive:
             return archive.read(name)
@@ -219,7 +219,7 @@ def load_dataset(name: str, *, download: bool = True) -> Dataset:
 
 
 def take_pool(dataset: Dataset, size: int | None) -> Dataset:
-    """The whole data set, or a smaller pool that anyone can rebuild from it."""
+    """Return the whole data set, or a smaller pool that anyone can rebuild from it."""
     if size is None or size == len(dataset):
         return dataset
     if not 8 <= size <= len(dataset):

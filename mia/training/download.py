@@ -34,12 +34,12 @@ def _cached(source: Source) -> Path:
 
 
 def needs_download(source: Source) -> bool:
-    """Whether `locate` would download `source`."""
+    """Return whether `locate` would download `source`."""
     return not (os.environ.get("MIA_DATA") or _cached(source).is_file())
 
 
 def locate(source: Source, *, download: bool = True) -> Path:
-    """The path of `source`'s archive, or of one of its local copies."""
+    """Return the path of `source`'s archive, or of one of its local copies."""
     if folder := os.environ.get("MIA_DATA"):
         for name in (source.filename, *source.local_copies):
             if (path := Path(folder).expanduser() / name).is_file():

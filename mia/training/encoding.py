@@ -13,8 +13,8 @@ from filelock import FileLock
 
 from mia._devices import device_seconds, exact_float32, has_fast_bfloat16
 from mia._extras import require
+from mia._hugging_face import pretrained
 from mia._progress import progress
-from mia.models.hugging_face import pretrained
 from mia.training.datasets import Dataset
 from mia.training.recipe import Recipe
 from mia.training.store import read_arrays, write_arrays
@@ -40,13 +40,13 @@ class Encoded:
         return max(self.classes, 1)
 
     def tensors(self, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-        """Inputs and targets on `device`, where they stay for a whole training."""
+        """Return inputs and targets on `device`, where they stay for a whole training."""
         inputs, targets = (torch.tensor(a, device=device) for a in (self.inputs, self.targets))
         return inputs, targets if self.classes else targets.float()
 
 
 def mixed_precision(recipe: Recipe, device: torch.device) -> bool:
-    """Whether `recipe` trains in bfloat16 on `device`. Small matrices do not gain from it."""
+    """Return whether `recipe` trains in bfloat16 on `device`. Small matrices gain nothing."""
     if recipe.precision != "auto":
         return recipe.precision == "bfloat16"
     gains = recipe.model in ("cnn", "resnet") or device.type == "cuda"
@@ -121,7 +121,7 @@ def _frozen_features(
 @torch.no_grad()
 @exact_float32()
 def _pooled(backbone: Any, inputs: np.ndarray, size: int, device: torch.device) -> np.ndarray:
-    """The backbone's pooled output, in float32 so that a cache is the same on any hardware."""
+    """Return the backbone's pooled output, in float32 so that any hardware gives one cache."""
     pooled = []
     for batch in torch.tensor(inputs, device=device).split(_RECORDS_PER_BATCH):
         if batch.dtype == torch.uint8:

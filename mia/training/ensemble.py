@@ -19,6 +19,7 @@ from mia._progress import progress
 from mia.training.cluster import on_workers, share
 from mia.training.datasets import Dataset
 from mia.training.encoding import Encoded, encode
+from mia.training.protocols import GroupTrainer
 from mia.training.recipe import ModelId, Recipe
 from mia.training.store import ModelFolder, Trained
 from mia.training.trainer import RecipeTrainer
@@ -36,11 +37,14 @@ class Ensemble:
     seed: int = 0
     device: str = "auto"
     client: Any = None
+    trainer_type: type[GroupTrainer] = RecipeTrainer
 
     @cached_property
     def folder(self) -> ModelFolder:
         """Where the models are kept."""
-        return ModelFolder(self.store, self.recipe, self.dataset.fingerprint)
+        return ModelFolder(
+            self.store, self.recipe, self.dataset.fingerprint, self.trainer_type.name
+        )
 
     @cached_property
     def data(self) -> Encoded:
@@ -49,24 +53,24 @@ class Ensemble:
         return encode(self.dataset, self.recipe, self.store, device)
 
     @property
-    def trainer(self) -> RecipeTrainer:
+    def trainer(self) -> GroupTrainer:
         """What trains the models that the store lacks."""
-        return RecipeTrainer(self.recipe, self.data, self.device)
+        return self.trainer_type(self.recipe, self.data, self.device)
 
     def ids(self, role: str, count: int) -> list[ModelId]:
-        """The first `count` models of a role."""
+        """Return the first `count` models of a role."""
         return [ModelId(self.seed, role, number) for number in range(count)]
 
     def members(self, role: str, count: int) -> np.ndarray:
-        """Models × records: who trained on what."""
+        """Return a mask of models × records, which marks each model's training records."""
         return np.stack([model.members(len(self.dataset)) for model in self.ids(role, count)])
 
     def lacking(self, role: str, count: int) -> int:
-        """How many of a role's first `count` models have no file in the store."""
+        """Return how many of a role's first `count` models have no file in the store."""
         return sum(not self.folder.file(model).exists() for model in self.ids(role, count))
 
     def derived_file(self, key: Any, sources: list[Path]) -> Path:
-        """Where to keep arrays derived from the models, until the code in `sources` changes."""
+        """Return the file for arrays derived from the models, by the code in `sources`."""
         identity = json.dumps([key, self.seed, digest(*sources), version("scikit-learn")])
         name = hashlib.sha256(identity.encode()).hexdigest()[:20]
         return self.folder.path / "derived" / f"{name}.npz"
@@ -78,20 +82,20 @@ class Ensemble:
     def each(
         self, function: Callable[..., Any], jobs: list[tuple[Any, ...]]
     ) -> Iterator[tuple[Any, Any]]:
-        """Each job with ``function(trainer, *job)``, from wherever the models train."""
+        """Yield each job with ``function(trainer, *job)``, run wherever the models train."""
         if self.client and jobs:
             return on_workers(self.client, function, self._trainer_on_cluster, jobs)
         return ((job, function(self.trainer, *job)) for job in jobs)
 
     def models(self, role: str, count: int) -> list[Trained]:
-        """The first `count` models of a role, from the store or trained now.
+        """Return the first `count` models of a role, from the store or trained now.
 
         Rounding depends on a model's companions, and grows over a training. So a model always
         trains with its whole group, however few of that are wanted or missing.
         """
         ids = self.ids(role, count)
         if len(found := self._stored(ids)) < count:
-            ((_, ranges),) = self.each(RecipeTrainer.groups, [(role, count)])
+            ((_, ranges),) = self.each(self.trainer_type.groups, [(role, count)])
             lacking = {model.number for model in ids if model not in found}
             wanted = (numbers for numbers in ranges if not lacking.isdisjoint(numbers))
             groups = [[ModelId(self.seed, role, n) for n in numbers] for numbers in wanted]
@@ -130,5 +134,5 @@ class Ensemble:
                 yield done
 
     def _train_on_cluster(self, groups: list[list[ModelId]]) -> Iterator[Found]:
-        for (group,), results in self.each(RecipeTrainer.train, [(group,) for group in groups]):
+        for (group,), results in self.each(self.trainer_type.train, [(group,) for group in groups]):
             yield self._keep(group, results)

@@ -16,7 +16,7 @@ _FIRST_ENDS = {"shadow": (8, 24, 64, 200), "check": (8, 24, 64, 200), "target": 
 
 
 def record_bytes(network: nn.Module, data: Encoded) -> int:
-    """The size of one record's input and of every layer's output, on a network on the CPU."""
+    """Return the bytes of one record's input and all layers' outputs, for a network on the CPU."""
     sizes = [data.inputs[0].nbytes]
     network = copy.deepcopy(network).eval()
     for layer in network.modules():
@@ -27,7 +27,7 @@ def record_bytes(network: nn.Module, data: Encoded) -> int:
 
 
 def fitting_on_gpu(size: int, device: torch.device) -> int:
-    """How many things of `size` bytes fit in half of the card's memory, and at least 1.
+    """Return how many things of `size` bytes fit in half of the card's memory, and at least 1.
 
     It takes the total and not what is free, so that a run resumes with the same groups.
     """
@@ -35,7 +35,7 @@ def fitting_on_gpu(size: int, device: torch.device) -> int:
 
 
 def group_size(recipe: Recipe, data: Encoded, role: str, device: torch.device) -> int:
-    """The most models that train together: ``MIA_GROUP_SIZE``, or what suits the device."""
+    """Return the most models that train together: ``MIA_GROUP_SIZE``, or what suits the device."""
     if recipe.model in ("transformer", "words"):
         return 1
     if asked := os.environ.get("MIA_GROUP_SIZE"):
@@ -54,7 +54,7 @@ def group_size(recipe: Recipe, data: Encoded, role: str, device: torch.device) -
 def groups(
     recipe: Recipe, data: Encoded, role: str, device: torch.device, count: int
 ) -> list[range]:
-    """The numbers of the models that train together, in groups that cover the first `count`.
+    """Return the numbers of the models that train together, in groups that cover the first `count`.
 
     A model's group never depends on `count`. On a GPU the first groups are small, so that a small
     request trains few models.

@@ -16,7 +16,7 @@ Weights = dict[str, torch.Tensor]  # each with the models along dimension 0
 def fit_ridges(
     recipe: Recipe, data: Encoded, models: list[ModelId], members: np.ndarray, device: torch.device
 ) -> tuple[torch.Tensor, Weights, None]:
-    """Ridge regression in closed form, on inputs standardised over each model's members."""
+    """Fit ridge regressions in closed form, on inputs standardised over each model's members."""
     inputs, targets = (tensor.double() for tensor in data.tensors(device))
     rows = torch.tensor(np.stack([np.flatnonzero(mask) for mask in members]), device=device)
     own = F.embedding(rows, torch.cat([inputs, targets[:, None]], 1))  # a quick gather
@@ -36,7 +36,7 @@ def fit_ridges(
 
 
 def probe_batches(recipe: Recipe, mask: np.ndarray, seed: int) -> list[list[np.ndarray]]:
-    """Each epoch's slices of the pool. All models share them, and each uses its own members."""
+    """Return each epoch's slices of the pool, from which every model takes its own members."""
     generator = ModelId(seed, "shadow", 0).generator("shared order")
     count = recipe.batches_per_epoch(int(mask.sum()))
     return [np.array_split(generator.permutation(len(mask)), count) for _ in range(recipe.epochs)]
@@ -46,7 +46,7 @@ def probe_batches(recipe: Recipe, mask: np.ndarray, seed: int) -> list[list[np.n
 def fit_probes(
     recipe: Recipe, data: Encoded, models: list[ModelId], members: np.ndarray, device: torch.device
 ) -> tuple[torch.Tensor, Weights, torch.Tensor | None]:
-    """Linear probes by minibatch descent, with two matrix products per step for all of them."""
+    """Fit linear probes by minibatch descent, with two matrix products a step for all of them."""
     inputs, targets = data.tensors(device)
     inputs = F.pad(inputs, (0, 1), value=1.0)
     masks = torch.tensor(members, device=device).T.float().contiguous()

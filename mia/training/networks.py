@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from mia.models.hugging_face import pretrained
+from mia._hugging_face import pretrained
 from mia.training.encoding import Encoded
 from mia.training.recipe import ModelId, Recipe
 
@@ -174,7 +174,7 @@ class _Words(nn.Module):
 
 
 def _body(recipe: Recipe, data: Encoded) -> tuple[list[nn.Module], int]:
-    """The layers before the head, and the width of their output."""
+    """Return the layers before the head, and the width of their output."""
     width = data.inputs.shape[-1]
     if recipe.model == "probe":
         return [], width
@@ -214,7 +214,7 @@ def _body(recipe: Recipe, data: Encoded) -> tuple[list[nn.Module], int]:
 
 
 def build(recipe: Recipe, data: Encoded, model: ModelId) -> nn.Sequential:
-    """`model` as it is before training, on the CPU."""
+    """Build `model` as it is before training, on the CPU."""
     with seeded(model, "weights", torch.device("cpu")):
         layers, width = _body(recipe, data)
         head = nn.Linear(width, data.outputs)
@@ -222,7 +222,7 @@ def build(recipe: Recipe, data: Encoded, model: ModelId) -> nn.Sequential:
 
 
 def restore(recipe: Recipe, data: Encoded, weights: dict[str, np.ndarray]) -> nn.Sequential:
-    """A stored target as a module in evaluation mode, on the CPU."""
+    """Return a stored target as a module in evaluation mode, on the CPU."""
     network = build(recipe, data, ModelId(0, "target", 0))
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return network.eval()

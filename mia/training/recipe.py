@@ -61,7 +61,7 @@ class Recipe:
         return recipe
 
     def as_mapping(self) -> dict[str, Any]:
-        """The fields that differ from their defaults, as JSON values."""
+        """Return the fields that differ from their defaults, as JSON values."""
         values = {f.name: getattr(self, f.name) for f in fields(self)}
         values = {f.name: values[f.name] for f in fields(self) if values[f.name] != f.default}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
@@ -69,7 +69,7 @@ class Recipe:
     def make_optimizer(
         self, parameters: Iterable[torch.Tensor], steps: int, *, fused: bool = True
     ) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
-        """The optimiser, and its linear warm-up and cosine decay over `steps` steps."""
+        """Return the optimiser, and its linear warm-up and cosine decay over `steps` steps."""
         parameters = list(parameters)
         options: dict[str, Any] = {"lr": self.learning_rate, "weight_decay": self.weight_decay}
         if fused and parameters[0].device.type in ("cpu", "cuda"):
@@ -90,7 +90,7 @@ class Recipe:
         return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
 
     def batches_per_epoch(self, members: int) -> int:
-        """Batches are of near-equal size, so that none is too small for batch norm."""
+        """Count an epoch's batches. They are of near-equal size, which batch norm needs."""
         return min(math.ceil(members / self.batch_size), members // 2)
 
 
@@ -123,12 +123,12 @@ class ModelId(NamedTuple):
     number: int
 
     def generator(self, purpose: str) -> np.random.Generator:
-        """An independent random stream for each purpose."""
+        """Return an independent random stream for each purpose."""
         entropy = [self.seed, ROLES.index(self.role), self.number, *purpose.encode()]
         return np.random.default_rng(entropy)
 
     def members(self, pool: int) -> np.ndarray:
-        """The mask of this model's random half."""
+        """Return the mask of this model's random half."""
         return np.unpackbits(self._packed_members(pool), count=pool).view(bool)
 
     @lru_cache(4096)  # noqa: B019 (a run asks again for each attack, and a shuffle is slow)

@@ -17,7 +17,7 @@ _BATCHES_PER_BUCKET = 50
 
 
 def record_losses(outputs: torch.Tensor, targets: torch.Tensor, smoothing: float) -> torch.Tensor:
-    """Each record's cross-entropy or squared error. Outputs run along dimension 1."""
+    """Return each record's cross-entropy or squared error. Outputs run along dimension 1."""
     if targets.is_floating_point():
         return (outputs.squeeze(1) - targets).square()
     return F.cross_entropy(outputs, targets, reduction="none", label_smoothing=smoothing)
@@ -29,7 +29,7 @@ def _is_text(inputs: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-    """Outputs in evaluation mode. Text goes through in order of length."""
+    """Return outputs in evaluation mode. Text goes through in order of length."""
     network.eval()
     size = 2048 if inputs.is_cuda or inputs.is_floating_point() else 64
     if not _is_text(inputs):
@@ -56,7 +56,7 @@ class Fit(NamedTuple):
 
 
 def on_device(batches: list[np.ndarray], device: torch.device) -> list[torch.Tensor]:
-    """An epoch's batches of row numbers, sent in one piece."""
+    """Send an epoch's batches of row numbers to the device, in one piece."""
     rows = torch.tensor(np.concatenate(batches), device=device)
     return list(rows.split([len(batch) for batch in batches]))
 
@@ -64,7 +64,7 @@ def on_device(batches: list[np.ndarray], device: torch.device) -> list[torch.Ten
 def epoch_batches(
     rows: np.ndarray, count: int, lengths: np.ndarray | None, generator: np.random.Generator
 ) -> list[np.ndarray]:
-    """One epoch's batches. Sentences of similar length share one, which saves padding."""
+    """Return one epoch's batches. Sentences of similar length share one, which saves padding."""
     rows = generator.permutation(rows)
     if lengths is None:
         return np.array_split(rows, count)

@@ -46,7 +46,7 @@ class _Stack:
         return torch.baddbmm(self.state["head.bias"][..., None], head, units)
 
     def _mask(self, units: torch.Tensor) -> torch.Tensor:
-        """On a CPU, sixteen random bits per unit are several times cheaper than a float."""
+        """Draw a dropout mask. On a CPU, sixteen random bits per unit are cheaper than a float."""
         if not units.is_cpu:
             return torch.empty_like(units).bernoulli_(1 - self._dropout, generator=self._generator)
         size, cut = units[0].numel(), round(self._dropout * 2**16)

@@ -15,6 +15,7 @@ from mia._files import cache_folder, replacing
 from mia.training.recipe import ModelId, Recipe
 
 FORMAT = 1
+OWN_TRAINER = "mia"
 _WEIGHT = "weights/"
 
 
@@ -29,7 +30,7 @@ class Trained:
 
 
 def default_store() -> Path:
-    """The store that runs share unless told otherwise."""
+    """Return the store that runs share unless told otherwise."""
     return cache_folder() / "store"
 
 
@@ -63,19 +64,21 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]] | No
 
 
 class ModelFolder:
-    """The part of a store that holds one recipe's models of one pool."""
+    """The part of a store that holds one trainer's models of one recipe and pool."""
 
-    def __init__(self, store: Path, recipe: Recipe, fingerprint: str) -> None:
+    def __init__(self, store: Path, recipe: Recipe, fingerprint: str, trainer: str) -> None:
         self._identity = {"recipe": recipe.as_mapping(), "fingerprint": fingerprint}
+        if trainer != OWN_TRAINER:  # a key without a trainer means ours, so old stores stay valid
+            self._identity["trainer"] = trainer
         key = hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()
         self.path = store / "models" / key[:20]
 
     def file(self, model: ModelId) -> Path:
-        """Where `model` is kept."""
+        """Return the path of `model`'s file."""
         return self.path / f"seed{model.seed}-{model.role}-{model.number:04}.npz"
 
     def claim(self, model: ModelId) -> BaseFileLock:
-        """A lock that tells other runs that `model` is being trained. It ends with its process."""
+        """Return a lock that tells other runs that `model` is in training, while this one lives."""
         self.path.mkdir(parents=True, exist_ok=True)
         return FileLock(self.file(model).with_suffix(".lock"))
 
@@ -88,7 +91,7 @@ class ModelFolder:
         write_arrays(self.file(model), arrays, {**trained.facts, **self._identity, "id": model})
 
     def load(self, model: ModelId) -> Trained | None:
-        """The stored model, or None if it has to be trained."""
+        """Return the stored model, or None if it has to be trained."""
         if (stored := read_arrays(self.file(model))) is None:
             return None
         arrays, facts = stored

@@ -1,30 +1,33 @@
 """A recipe as a `Trainer`: from a choice of records and a seed to a model."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from mia._devices import device_seconds, exact_float32, hardware_name, resolve_device, threads
-from mia.models.model import Trainer
 from mia.training.encoding import Encoded, mixed_precision
 from mia.training.grouping import groups
 from mia.training.linear import fit_probes, fit_ridges, unstack
 from mia.training.networks import restore
+from mia.training.protocols import GroupTrainer
 from mia.training.recipe import ModelId, Recipe
 from mia.training.single import fit_networks
 from mia.training.stacked import fit_mlps
-from mia.training.store import Trained
+from mia.training.store import OWN_TRAINER, Trained
 
 
 @dataclass(frozen=True)
-class RecipeTrainer(Trainer):
+class RecipeTrainer(GroupTrainer):
     """Trains on parts of one pool. It touches no file, so it can run on any worker."""
 
     recipe: Recipe
     data: Encoded
     device: str = "auto"
+
+    name: ClassVar[str] = OWN_TRAINER
 
     def __call__(self, rows: np.ndarray, seed: int) -> nn.Module:
         members = np.isin(np.arange(len(self.data.targets)), rows)
@@ -32,7 +35,7 @@ class RecipeTrainer(Trainer):
         return restore(self.recipe, self.data, trained.weights)
 
     def groups(self, role: str, count: int) -> list[range]:
-        """The numbers of the models that `train` should be given together, up to `count`."""
+        """Return the numbers of the models that `train` should be given together, up to `count`."""
         return groups(self.recipe, self.data, role, resolve_device(self.device), count)
 
     def train(self, models: list[ModelId], members: np.ndarray | None = None) -> list[Trained]:

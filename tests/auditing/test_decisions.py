@@ -12,7 +12,7 @@ from torch import nn
 
 import mia
 from mia.cli import main
-from mia_book.people_accuracy import patients
+from mia_book.studies.people_accuracy import patients
 
 X, OUTCOME, PERSON = patients(240, 30)
 FRAME = pd.DataFrame(X).add_prefix("x").assign(ill=1 * (OUTCOME > 0))

@@ -33,8 +33,8 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import mia
 from mia.attacks import lira, success_rate
-from mia.exposure.shrinkage import shrunk
-from mia.exposure.splits import all_but, halves
+from mia.auditing.exposure.shrinkage import shrunk
+from mia.auditing.exposure.splits import all_but, halves
 
 X, Y = load_diabetes(return_X_y=True)
 CELLS, BENIGN = load_breast_cancer(return_X_y=True, as_frame=True)

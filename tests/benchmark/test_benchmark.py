@@ -21,7 +21,7 @@ from mia.benchmark.shadows import Shadows
 from mia.cli import main
 from mia.training.datasets import load_dataset, take_pool
 from mia.training.ensemble import Ensemble
-from mia_book.summaries import standard_error
+from mia_book.analysis.summaries import standard_error
 
 SMALL = ["--shadows", "48", "--targets", "2", "--attack", "lira"]
 

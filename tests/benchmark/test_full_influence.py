@@ -14,7 +14,7 @@ from mia.training.ensemble import Ensemble
 from mia.training.networks import build
 from mia.training.recipe import ModelId, Recipe
 from mia.training.trainer import RecipeTrainer
-from mia_book.sketch_accuracy import compare_solvers
+from mia_book.studies.sketch_accuracy import compare_solvers
 
 IMAGES = np.random.default_rng(0).integers(256, size=(24, 8, 8, 3), dtype=np.uint8)
 

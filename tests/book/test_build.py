@@ -5,9 +5,9 @@ import json
 import pytest
 
 from mia.cli import main
-from mia_book import build as book
-from mia_book import notebooks, parameters
-from mia_book.display import escaped
+from mia_book.drawing.display import escaped
+from mia_book.site import build as book
+from mia_book.site import notebooks, parameters
 
 NOTEBOOK = """# %% [markdown]
 # # A page
@@ -55,8 +55,16 @@ def test_only_what_changed_runs_again_and_a_failure_keeps_the_last_book(toy, cap
     assert status == 1 and "notebook one failed" in log and "ZeroDivisionError" in log
     assert page.read_text() == first
 
+    other = toy / "_build/typesetting/html/_build/.doctrees/notebooks/two.doctree"
+    read_at = other.stat().st_mtime_ns
+    assert build("-p", "one.size", "4")[:2] == (0, ["one"]) and "inverse 0.25" in page.read_text()
+    assert other.stat().st_mtime_ns == read_at
+    (toy / "notebooks/one.py").write_text(NOTEBOOK.format(extra="# %% [markdown]\n# [](absent.md)"))
+    assert build()[0] == build()[0] == 1  # a warning is not forgotten
+    (toy / "notebooks/one.py").write_text(NOTEBOOK.format(extra=""))
+
     monkeypatch.setattr(book, "_typeset", lambda *_: toy / "notebooks")
-    assert build()[:2] == (0, [])
+    assert build()[:2] == (0, ["one"]) and build()[:2] == (0, [])
     (toy / "book/results/a/cpu/manifest.json").write_text("[]")
     assert build()[1] == ["two"]
     assert build("--results", "book/results")[1] == ["two"]

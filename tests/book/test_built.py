@@ -21,6 +21,7 @@ from mia._files import sources_folder
 pytestmark = pytest.mark.built
 ROOT = sources_folder()
 DIST = ROOT / "dist"
+README_AUDIT = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
 
 
 def test_the_checksums_cover_every_artifact():
@@ -108,21 +109,21 @@ def test_with_core_dependencies_from_git_auditing_works_and_the_rest_name_their_
     assert mia("audit t.csv --target y --out report.html").stderr == ""
     assert mia("benchmark diabetes --attack lira --targets 1").stderr == ""
     assert (work / "report.html").exists() and list(tmp_path.glob("env/**/_sources/_toc.yml"))
+    subprocess.run([tmp_path / "env/bin/python", "-c", README_AUDIT], cwd=work, check=True)
     assert "'book' extra" in mia("book").stderr and "'book' extra" in mia("run gap").stderr
     assert "'transformers' extra" in mia("audit t.csv --target y --model any --text x").stderr
 
 
 def test_from_the_wheel_every_command_works_in_an_empty_folder(tmp_path):
     mia, work = installed(next(DIST.glob("*.whl")), tmp_path, core_only=False)
-    commands = [
-        "audit t.csv --target y",
-        "benchmark diabetes --attack lira",
-        "run membership",
-        "book -p mending.size 400 -p mending.shadows 32 -p uses.shadows 48 -p uses.targets 2 "
-        "-p own_score.targets 1 -p benchmark.setting diabetes -p benchmark-diabetes.seed 1",
-    ]
-    for command in commands:
+    # The pages that the checkout's build ran are the same here, but for those that read data.
+    shutil.copytree(ROOT / "_build/executed", work / "_build/executed")
+    for command in ("audit t.csv --target y", "benchmark diabetes --attack lira", "run membership"):
         assert (done := mia(command)).returncode == 0, done.stderr
+    done = mia("book -p benchmark.setting diabetes -p benchmark-diabetes.seed 1")
+    assert done.returncode == 0 and "Running benchmark" in done.stderr, done.stderr
+    subprocess.run([tmp_path / "env/bin/python", "-c", README_AUDIT], cwd=work, check=True)
+    assert (work / "report.html").exists()
     notebook = ["--execute", "--to", "html", "_build/exports/downloads/membership.ipynb"]
     convert = [tmp_path / "env/bin/python", "-m", "nbconvert", *notebook]
     subprocess.run(convert, cwd=work, env={"PATH": str(tmp_path / "env/bin")}, check=True)

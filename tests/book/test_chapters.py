@@ -2,20 +2,24 @@
 
 import json
 import re
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
 
-from mia.auditing.provenance import TRACK_RECORD
+from mia.auditing.exposure.constants import TUNING
+from mia.auditing.results.provenance import TRACK_RECORD
 from mia.benchmark import load_run
-from mia_book import network_accuracy, network_tuning, notebooks, parameters
-from mia_book.checks import Checks
-from mia_book.network_cases import recorded
-from mia_book.refit_accuracy import measure_accuracy
-from mia_book.refit_cost import time_growth
-from mia_book.results import bands
+from mia_book.analysis.checks import Checks
+from mia_book.drawing.results import bands
+from mia_book.site import notebooks, parameters
+from mia_book.studies import network_accuracy, network_tuning
+from mia_book.studies.network_cases import recorded
+from mia_book.studies.refit_accuracy import measure_accuracy
+from mia_book.studies.refit_cost import time_growth
 from mia_book.track_record import track_record
 
 
@@ -82,4 +86,13 @@ def test_the_networks_benchmark_agrees_with_a_settings_own_run(tmp_path, monkeyp
         [row["predicted"] for row in tables["bands"]], own["predicted"], atol=0.05
     )
     assert [row["refits"] for row in tables["refits"]] == [0, 2]
-    assert network_tuning.fit([(case, audits)])["fitted"].count() == 8
+    # With the audit's own rates as the truth, the fit must come back to them from its start.
+    ((clues, _),) = audits
+    rates = clues.law().success(0.01)["attack_accuracy"]
+    table = network_tuning.fit([(case, [(clues, pd.DataFrame({"asr": rates}))])])
+    fitted = replace(TUNING, **table.set_index("constant")["fitted"].dropna())
+    errors = [
+        np.abs(clues.law(tuning).success(0.01)["attack_accuracy"] - rates).max()
+        for tuning in (fitted, replace(TUNING, **network_tuning._START))
+    ]
+    assert errors[0] < errors[1] / 3

@@ -6,8 +6,8 @@ import pytest
 
 from mia.benchmark.headline import recalls
 from mia.benchmark.runs import paper_runs
-from mia_book.claims import CLAIMS, judge
-from mia_book.verdicts import CLOSE, FAILS, HOLDS, MOSTLY, Case, Finding, Verdict
+from mia_book.analysis.claims import CLAIMS, judge
+from mia_book.analysis.verdicts import CLOSE, FAILS, HOLDS, MOSTLY, Case, Finding, Verdict
 
 RUNS = paper_runs()
 

@@ -6,7 +6,8 @@ import pytest
 from mia.benchmark import load_run
 from mia.training.datasets import Dataset
 from mia.training.download import DataUnavailableError
-from mia_book import galleries, notebooks
+from mia_book import galleries
+from mia_book.site import notebooks
 
 
 @pytest.mark.data

@@ -16,7 +16,7 @@ import pytest
 from mia import theory
 from mia._files import sources_folder
 from mia.cli import main
-from mia_book import toy
+from mia_book.drawing import toy
 
 pytestmark = pytest.mark.built
 ROOT = sources_folder()

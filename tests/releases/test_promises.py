@@ -1,7 +1,6 @@
 """What was written against a release still runs, and what it stored still opens whole."""
 
 import json
-import re
 import runpy
 import shutil
 import warnings
@@ -20,13 +19,12 @@ HERE = Path(__file__).parent
 PROGRAMS = {path.parent.name: runpy.run_path(path) for path in sorted(HERE.glob("*/program.py"))}
 PARTS = [(release, part) for release, program in PROGRAMS.items() for part in program["PARTS"]]
 
-# The answers that were wrong, each of which now has a test against an independent one.
-CORRECTED = re.compile(
-    r"0\.1\.0/(.*/reason"  # it did not follow the leverage, nor the prediction
-    r"|(scoring/4|auditing/2)/(attack_accuracy|true_positive_rate|top)"  # an output's unit mattered
-    r"|auditing/4/(?!id|label|prediction|entropy|group|ridge|method)\w+"  # smoothed class weights
-    r"|auditing/3/(attack_accuracy|true_positive_rate|top))"  # one gain for all was too blunt
-)
+# Answers of 0.1.0 that were wrong, as 0.2.0 gives them. Each has a test against an independent one.
+# - reason: it did not follow the leverage, nor the prediction.
+# - scoring/4 and auditing/2: an output's unit mattered.
+# - auditing/3: one gain for all records was too blunt.
+# - auditing/4: class weights were not smoothed with the labels.
+CORRECTED = json.loads((HERE / "0.1.0/corrected.json").read_text())
 
 # The program's ensembles are tiny, so that the stored ones are.
 pytestmark = pytest.mark.filterwarnings("ignore:.*Train more shadow models", "ignore:A ranking is")
@@ -34,9 +32,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*Train more shadow models", "ig
 
 def assert_holds(found, released, path=""):
     """`found` has all that `released` has, and may have more keys."""
-    if CORRECTED.fullmatch(path):
-        assert len(found) == len(released) if isinstance(released, list) else found is not None
-    elif isinstance(released, dict):
+    released = CORRECTED.get(path, released)
+    if isinstance(released, dict):
         for key, value in released.items():
             assert_holds(found[key], value, f"{path}/{key}")
     elif isinstance(released, list):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mia.theory import asymptotic_gap, expected_gap, loss_cdf, true_positive_rate
-from mia_book.simulation import Regression
+from mia_book.analysis.simulation import Regression
 
 NAMES = ("dof", "leverage", "error", "noise")
 

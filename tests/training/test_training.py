@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mia._devices import resolve_device
-from mia.models.hugging_face import pretrained
+from mia._hugging_face import pretrained
 from mia.training.datasets import Dataset
 from mia.training.encoding import Encoded, encode
 from mia.training.grouping import group_size, groups

@@ -1,4 +1,4 @@
-"""Fill the model store with a setting's models. Several of these at once split the work."""
+"""For earlier callers: fill the model store with a setting's models."""
 
 import argparse
 

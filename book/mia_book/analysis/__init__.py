@@ -1,0 +1,1 @@
+"""What the chapters compute when they run: simulations, checks and verdicts."""

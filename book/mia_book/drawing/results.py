@@ -1,0 +1,114 @@
+"""The tables and figures of runs that several chapters share."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+from mia.attacks.metrics import BANDS
+from mia.benchmark.comparison import OTHER_HALF, SECOND_SET
+from mia.benchmark.headline import Noise, mean_and_spread, recall_noise, spread
+from mia.benchmark.runs import Run
+from mia_book.analysis.summaries import labelled
+from mia_book.drawing.style import COLOURS, GREY, NAMES, colour_bar, panels, shared_legend
+
+CHECKS = (SECOND_SET, OTHER_HALF)
+
+
+def by_setting(runs: Mapping[str, Run], row: Callable[[Run], Mapping[str, Any]]) -> pd.DataFrame:
+    """One row per run, which begins with its title and any departure from the full scale."""
+    rows = [{"Setting": labelled(run), **row(run)} for run in runs.values()]
+    return pd.DataFrame(rows, dtype=object)
+
+
+def summarised(table: pd.DataFrame, scores: Iterable[str], noise: Noise) -> dict[str, str]:
+    """`mean_and_spread` under each score's name, and under that of the other shadows."""
+    cells = {NAMES[s]: mean_and_spread(table[s], noise) if s in table else "–" for s in scores}
+    for check in set(CHECKS) & set(table):
+        cell = mean_and_spread(table[check], noise)
+        cells[NAMES[check]] = f"{cell} (halves)" if check == OTHER_HALF else cell
+    return cells
+
+
+def title_with_scale(axes: Axes, run: Run) -> None:
+    """Say on a panel which run it shows."""
+    title = labelled(run)
+    axes.set_title(title if len(title) < 34 else title.replace(" (", "\n("), parse_math=False)
+
+
+def draw_recall(
+    axes: Axes, run: Run, curves: Mapping[str, pd.DataFrame], lead: str, least: float
+) -> None:
+    """Each score's mean recall on log–log axes, from tables of top shares × targets.
+
+    Only `lead` gets its spread and a single target, since more would hide the means.
+    """
+    for score, table in curves.items():
+        # Dashes keep influence in sight where it coincides with Newton.
+        style = ":" if score in CHECKS else "--" if score == "influence" else "-"
+        order = 4 if style == "--" else 3 if score == lead else 2
+        means = table.mean(axis=1).where(lambda recall: recall > 0)
+        axes.plot(means, style, color=COLOURS[score], lw=1.8, zorder=order, label=NAMES[score])
+    table, colour = curves[lead], COLOURS[lead]
+    mean = table.mean(axis=1)
+    width = [spread(table.loc[percent], recall_noise(run, percent)) for percent in table.index]
+    axes.fill_between(
+        mean.index, mean - width, (mean + width).clip(upper=1), color=colour, alpha=0.15, lw=0
+    )
+    one = table.iloc[:, 0].where(lambda recall: recall > 0)
+    axes.plot(one, "o", color=colour, mfc="white", ms=3.2, mew=0.7, zorder=5, label="One target")
+    axes.plot([0.01, 100], [1e-4, 1], color=GREY, lw=0.8, label=NAMES["chance"])
+    axes.set(xscale="log", yscale="log", xlim=(0.9 * table.index[0], 110), ylim=(least, 1.15))
+    axes.set(xlabel="k (percent)", ylabel="Top-k recall")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    title_with_scale(axes, run)
+
+
+def recall_curves(runs: Mapping[str, Run], attack: str, scores: Sequence[str]) -> Figure:
+    """Top-k recall against k, with a panel for each run. It starts where the top has 4 records."""
+    figure, grid = panels(len(runs), height=2.35 if len(runs) > 2 else 3.3)
+    for axes, run in zip(grid, runs.values(), strict=True):
+        table = run.tables["curves"]
+        enough = (table["truth_percent"] / 100 * run.manifest["pool"] / 2).round() >= 4
+        table = table[(table["attack"] == attack) & enough]
+        curves = {
+            score: rows.pivot(index="truth_percent", columns="target", values="recall")
+            for score in (*scores, *CHECKS)
+            if len(rows := table[table["score"] == score])
+        }
+        lowest = min(each.mean(axis=1).min() for each in curves.values())
+        draw_recall(axes, run, curves, "newton", max(0.005, 0.7 * lowest))
+    shared_legend(figure)
+    return figure
+
+
+def bands(run: Run, variant: str = "audit", target: int | None = None) -> pd.DataFrame:
+    """Predicted and measured success in each band of predicted risk, averaged over targets."""
+    table = run.tables["reliability"]
+    table = table[(table["variant"] == variant) & (target is None or table["target"] == target)]
+    means = table.groupby("band").mean(numeric_only=True)
+    return means.loc[[band for band in BANDS if band in means.index]]
+
+
+def scatter_by_success(axes: Axes, run: Run, attack: str = "lira") -> None:
+    """The first target's members by loss and influence, coloured by the attack's success rate."""
+    table = run.tables["scores"].assign(asr=lambda t: run.tables["asr"][attack][t["record"]].values)
+    table = table[(table["loss"] > 0) & (table["influence"] > 0)].sort_values("asr")
+    scale = Normalize(0.5, max(table["asr"].max(), 0.51))  # below a coin toss is only noise
+    style: dict[str, Any] = {"cmap": "viridis", "norm": scale, "lw": 0, "rasterized": True}
+    points = axes.scatter(table["loss"], table["influence"], 5, table["asr"], **style)
+    axes.set(xscale="log", yscale="log", xlabel=NAMES["loss"], ylabel=NAMES["influence"])
+    axes.tick_params(which="minor", labelbottom=False, labelleft=False)
+    # A few near-zero losses would otherwise take most of the panel.
+    axes.set_xlim(table["loss"].quantile(0.02), 2 * table["loss"].max())
+    axes.set_ylim(table["influence"].quantile(0.02), 2 * table["influence"].max())
+    colour_bar(axes, points, "Success rate", "min")
+    title_with_scale(axes, run)

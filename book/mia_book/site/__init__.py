@@ -1,0 +1,1 @@
+"""Running the notebooks, and typesetting the site and the PDF."""

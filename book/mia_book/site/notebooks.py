@@ -1,0 +1,127 @@
+"""Executing a notebook, and keeping the result."""
+
+import copy
+import hashlib
+import logging
+import re
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jupytext
+import nbconvert
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+from traitlets import default
+
+from mia._files import check_writable, replacing, sources_folder
+from mia_book.site import parameters
+
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+class NotebookError(ValueError):
+    """A cell failed."""
+
+
+class _OwnKernel(AsyncKernelManager):
+    """This environment's Python, whatever other kernels the user has registered."""
+
+    @default("kernel_spec_manager")
+    def _kernel_spec_manager_default(self) -> KernelSpecManager:
+        return KernelSpecManager(kernel_dirs=[])
+
+
+def locate(name: str) -> Path:
+    """The source of a built-in notebook, or the file that `name` is the path of."""
+    folder = sources_folder() / "notebooks"
+    for path in (Path(name), folder / f"{name}.py", folder / name):
+        if path.suffix == ".py" and path.is_file():
+            return path
+    names = ", ".join(sorted(path.stem for path in folder.glob("*.py")))
+    raise ValueError(f"There is no notebook {name!r}. Choose from: {names}.")
+
+
+def read(path: Path) -> Any:
+    """A py:percent file as a notebook."""
+    notebook = jupytext.read(path, fmt="py:percent")
+    notebook.metadata = nbformat.from_dict({"kernelspec": _KERNEL})
+    return notebook
+
+
+def execute(
+    path: Path, values: Mapping[str, Any], *, relay: bool = False, folder: str | None = None
+) -> Any:
+    """Run a notebook in `folder`, or here. `relay` passes its progress on to the terminal."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary, "notebook.ipynb")
+        nbformat.write(read(path), scratch)
+        try:
+            notebook = papermill.execute_notebook(
+                scratch,
+                None,
+                dict(values),
+                progress_bar=False,
+                cwd=folder,
+                kernel_manager_class=_OwnKernel,
+                stderr_file=sys.stderr if relay else None,
+                extra_arguments=["--log-level=CRITICAL"],
+            )
+        except papermill.PapermillExecutionError as error:
+            raise NotebookError(
+                f"The notebook {path.stem} failed in cell {error.exec_count}: "
+                f"{error.ename}: {error.evalue}"
+            ) from error
+        except DeadKernelError as error:
+            raise NotebookError(
+                f"The notebook {path.stem} lost its kernel, most likely for want of memory."
+            ) from error
+    notebook.metadata.papermill = {"parameters": dict(values)}  # the rest holds local paths
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if not _is_progress(output)]
+    return notebook
+
+
+def _is_progress(output: Any) -> bool:
+    return output.get("name") == "stderr" and not re.sub(r"\r[^\r\n]*|\x1b\[A|\s", "", output.text)
+
+
+def for_jupyter(notebook: Any) -> Any:
+    """A copy without the book's boxes, which Jupyter would show as raw markup."""
+    notebook = copy.deepcopy(notebook)
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            text = re.sub(
+                r"^:::\{(?:prf:)?(\w+)\} ?(.*)$",
+                lambda box: f"**{f'{box[1].title()} {box[2]}'.strip()}.**",
+                cell.source,
+                flags=re.MULTILINE,
+            )
+            cell.source = re.sub(r"^(:::|:\w+:.*|\([\w-]+\)=)$", "", text, flags=re.MULTILINE)
+            if "solution" in cell.metadata.get("tags", ()):
+                cell.source = f"**Solution.** {cell.source}"
+    return notebook
+
+
+def run_notebook(name: str, given: Mapping[str, str], out: Path) -> list[Path]:
+    """Run a notebook, and keep it as .ipynb and .html under a name that its parameters decide."""
+    path = locate(name)
+    values = parameters.check(path.stem, read(path), given)
+    check_writable(out / "notebooks")
+    notebook = for_jupyter(execute(path, values, relay=True))
+    stem = path.stem
+    if values:
+        stem += "-" + hashlib.sha256(repr(sorted(values.items())).encode()).hexdigest()[:8]
+    page, _ = nbconvert.HTMLExporter().from_notebook_node(notebook, {"metadata": {"name": stem}})
+    texts = {f"{stem}.ipynb": nbformat.writes(notebook), f"{stem}.html": page}
+    for filename, text in texts.items():
+        with replacing(out / "notebooks" / filename) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+    return [out / "notebooks" / filename for filename in texts]

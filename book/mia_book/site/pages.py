@@ -1,0 +1,190 @@
+"""Turning executed notebooks into the book's pages, with real tables and captioned figures."""
+
+import base64
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import pandas as pd
+from nbformat.v4 import new_code_cell, new_markdown_cell
+
+from mia_book.drawing.display import escaped
+from mia_book.site import parameters
+from mia_book.site.notebooks import for_jupyter
+
+
+@dataclass
+class Page:
+    """One notebook, run with one set of parameters."""
+
+    source: Path
+    values: dict[str, Any]
+    writes_files: bool = False
+    reads_data: bool = False
+    executed: Any = None
+
+    @property
+    def name(self) -> str:
+        """That of its notebook."""
+        return self.source.stem
+
+    def parameters(self) -> Iterator[tuple[str, Any, str]]:
+        """Each parameter's name, its value here, and its meaning."""
+        for name, each in parameters.declared(self.executed).items():
+            yield name, self.values.get(name, each.default), each.meaning
+
+    def outputs(self) -> Iterator[tuple[Mapping[str, Any], Any]]:
+        """What `mia_book.drawing.display` showed, each with its facts."""
+        for cell in self.executed.cells:
+            for output in cell.get("outputs", ()):
+                if facts := output.get("metadata", {}).get("mia"):
+                    yield facts, output
+
+
+def _table(facts: Mapping[str, Any], anchor: str) -> str:
+    columns, rows = facts["columns"], facts["data"]
+    lines = [
+        [escaped(cell).replace(" ± ", "\xa0±\xa0") for cell in row] for row in (columns, *rows)
+    ]
+    for line, above, row in zip(lines[2:], rows, rows[1:], strict=False):
+        if row[0] == above[0]:
+            line[0] = "&nbsp;"  # a group is named once
+    lines.insert(1, ["---"] * len(columns))
+    body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f":::{{table}} {facts['caption']}\n{anchor}\n{body}\n:::"
+
+
+def _markdown(facts: Mapping[str, Any], output: Any, page: Page, *, anchored: bool) -> str:
+    stem = f"{page.name}-{facts.get('name')}"
+    anchor = f":name: {stem}\n" if anchored else ""
+    if facts["kind"] == "figure":
+        options = f"{anchor}:alt: {json.dumps(facts['alt'])}"
+        return f":::{{figure}} /figures/{stem}.*\n{options}\n\n{facts['caption']}\n:::"
+    if facts["kind"] == "table":
+        return _table(facts, anchor)
+    if facts["kind"] == "file":
+        return f"{{download}}`{facts['text']} </downloads/{facts['file']}>`."
+    return str(output.data["text/markdown"]) if facts["kind"] == "text" else ""
+
+
+def _rerun_section(page: Page, for_print: bool) -> str:
+    command = f"```console\n$ {parameters.command(page.name, page.values)}\n```"
+    flags = [
+        f"`{parameters.flag(name, value)}`: {meaning}" for name, value, meaning in page.parameters()
+    ]
+    if for_print:
+        return f"```{{rubric}} Rerun this chapter\n```\n\n{command}\n\n{'. '.join(flags)}."
+    download = f"{{download}}`download the executed notebook </downloads/{page.name}.ipynb>`"
+    return "\n\n".join([
+        "## Rerun this page",
+        command,
+        f"Or {download}. These are its parameters, with their values here. Add one to change it.",
+        "\n".join(f"- {flag}" for flag in flags),
+    ])  # fmt: skip
+
+
+def _tags(cell: Any) -> set[str]:
+    return set(cell.metadata.get("tags", ()))
+
+
+def _solution(cells: Iterator[Any]) -> Any:
+    """An exercise's answer, its code and what that printed, in one folded box."""
+    parts = []
+    for cell in cells:
+        if cell.cell_type == "code":
+            printed = "".join(output.text for output in cell.outputs).rstrip()
+            parts += [f"```python\n{cell.source}\n```", f"```text\n{printed}\n```"]
+        else:
+            parts.append(cell.source)
+    body = "\n\n".join(parts)
+    return new_markdown_cell(f":::{{admonition}} Solution\n:class: dropdown solved\n\n{body}\n:::")
+
+
+def _code_and_results(cell: Any, page: Page, for_print: bool) -> list[Any]:
+    """Code is folded away, or left out of print, unless its cell is tagged "show"."""
+    tags = _tags(cell)
+    if "parameters" in tags:
+        lines = [f"{name} = {value!r}  # {meaning}" for name, value, meaning in page.parameters()]
+        cell = new_code_cell("\n".join(lines))
+    ours = [output for output in cell.outputs if "mia" in output.get("metadata", {})]
+    cell.outputs = [output for output in cell.outputs if output not in ours]
+    hidden = "remove-input" if for_print else "hide-input"
+    cell.metadata = {"tags": [] if "show" in tags else [hidden]}
+    texts = (_markdown(output.metadata.mia, output, page, anchored=True) for output in ours)
+    return [cell, *(new_markdown_cell(text) for text in texts if text)]
+
+
+def _typeset(page: Page, for_print: bool) -> Any:
+    """The notebook as a page. What a cell tagged "elsewhere" shows is for prose pages alone."""
+    notebook, cells = copy.deepcopy(page.executed), []
+    dropped = {"injected-parameters", "elsewhere"} | ({"screen-only"} if for_print else set())
+    kept = (cell for cell in notebook.cells if not _tags(cell) & dropped)
+    for is_solution, group in groupby(kept, lambda cell: "solution" in _tags(cell)):
+        if is_solution:
+            cells.append(_solution(group))
+            continue
+        for cell in group:
+            if cell.cell_type != "code":
+                cells.append(cell)
+                continue
+            code, *results = _code_and_results(cell, page, for_print)
+            last = cells[-1] if cells else {}
+            if last.get("outputs") == [] and last["metadata"] == code.metadata:
+                code.source = f"{cells.pop().source}\n\n{code.source}"  # one box, not two
+            cells += [code, *results]
+    notebook.cells = [*cells, new_markdown_cell(_rerun_section(page, for_print))]
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"  # a random id would make every page look changed
+    return notebook
+
+
+def _write(path: Path, content: str | bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def export(pages: list[Page], folder: Path) -> None:
+    """Write downloads/ (the notebooks), figures/ (PNG and PDF) and tables/ (CSV and LaTeX)."""
+    for page in pages:
+        text = nbformat.writes(for_jupyter(page.executed))
+        _write(folder / "downloads" / f"{page.name}.ipynb", text)
+        for facts, output in page.outputs():
+            stem = f"{page.name}-{facts.get('name')}"
+            if facts["kind"] == "figure":
+                for kind, data in (("png", output.data["image/png"]), ("pdf", facts["pdf"])):
+                    _write(folder / "figures" / f"{stem}.{kind}", base64.b64decode(data))
+            elif facts["kind"] == "file":
+                _write(folder / "downloads" / facts["file"], base64.b64decode(facts["content"]))
+            elif facts["kind"] == "table":
+                table = pd.DataFrame(facts["data"], columns=facts["columns"])
+                _write(folder / "tables" / f"{stem}.csv", table.to_csv(index=False))
+                _write(folder / "tables" / f"{stem}.tex", table.to_latex(index=False, escape=True))
+
+
+def write_pages(pages: list[Page], folder: Path, *, for_print: bool) -> None:
+    """Write notebooks/ for Sphinx, generated/NAME.md for prose pages, and the figures for phones.
+
+    Tables of one name and the same columns are joined across pages.
+    """
+    snippets: dict[str, str] = {}
+    rows: dict[tuple[str, ...], list[list[str]]] = {}
+    for page in pages:
+        text = nbformat.writes(_typeset(page, for_print))
+        _write(folder / "notebooks" / f"{page.name}.ipynb", text)
+        for facts, output in page.outputs():
+            if facts["kind"] == "table":
+                joined = rows.setdefault((facts["name"], *facts["columns"]), [])
+                joined += facts["data"]
+                facts = {**facts, "data": joined}
+            elif facts["kind"] == "figure":
+                path = folder / "book/_static/phone" / f"{page.name}-{facts['name']}.png"
+                _write(path, base64.b64decode(facts["phone"]))
+            if facts.get("name"):
+                snippets[facts["name"]] = _markdown(facts, output, page, anchored=False)
+    for name, text in snippets.items():
+        _write(folder / "generated" / f"{name}.md", text + "\n")

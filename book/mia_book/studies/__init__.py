@@ -1,0 +1,1 @@
+"""The long measurements that `mia benchmark` records for the book."""

@@ -1,0 +1,130 @@
+"""The people benchmark: audits with `person`, against an attack on all of a person's records."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import PolynomialFeatures, quantile_transform
+
+import mia
+from mia._devices import hardware_name
+from mia._progress import progress
+from mia.attacks import success_rate, top_k_recall
+from mia.attacks.joint import joint_lira
+from mia.attacks.metrics import band_weights
+from mia.attacks.signals import bounded
+from mia.auditing.models.data import Data
+from mia.auditing.models.labels import label
+from mia.auditing.models.predictions import PredictingModel
+from mia.auditing.results.units import ranking
+from mia.benchmark.runs import Run, provenance
+from mia.training.datasets import load_dataset, take_pool
+from mia_book.studies.score_speed import best_seconds
+
+_TARGETS = 3
+# Each model, the classes that its target is cut into, and the shadows that attack it.
+MODELS: dict[str, tuple[Any, int, int]] = {
+    "Logistic": (LogisticRegression(solver="newton-cholesky"), 2, 800),
+    "Ridge": (Ridge(), 0, 800),
+    "Softmax": (LogisticRegression(solver="newton-cholesky"), 4, 800),
+    "Forest": (RandomForestClassifier(30, min_samples_leaf=5, random_state=0), 2, 400),
+    "Boosting": (HistGradientBoostingClassifier(max_iter=20, max_leaf_nodes=8), 2, 400),
+}
+DATA = ("Simulated patients", "California by map square")
+Records = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def patients(count: int, features: int = 40, seed: int = 0) -> Records:
+    """Simulated visits, their outcome and their patient, who has traits and an own effect."""
+    generator = np.random.default_rng(seed)
+    person = np.repeat(np.arange(count), generator.geometric(0.3, count))
+    traits = generator.standard_t(8, (count, features))
+    visits = 0.8 * traits[person] + 0.6 * generator.normal(size=(len(person), features))
+    outcome = visits @ generator.normal(size=features) / features**0.5
+    return (
+        visits,
+        outcome + generator.normal(size=count)[person] + generator.normal(size=len(person)),
+        person,
+    )
+
+
+def _squares() -> Records:
+    """Districts, in which a square of 0.1° plays the person."""
+    data = take_pool(load_dataset("california"), 3000)
+    square = np.unique(data.inputs[:, 6:] // 0.1, axis=0, return_inverse=True)[1]
+    ranks = 3.4 * (quantile_transform(data.inputs) - 0.5)
+    return PolynomialFeatures(include_bias=False).fit_transform(ranks), data.targets, square
+
+
+def _classes(outcome: np.ndarray, count: int) -> np.ndarray:
+    return np.asarray(pd.qcut(outcome, count, labels=False)) if count else outcome
+
+
+def attacked(model: Any, records: Records, shadows: int) -> np.ndarray:
+    """Each person's success rate, over models of random halves of the people."""
+    (x, y, person), generator = records, np.random.default_rng(0)
+    members = generator.permuted(
+        np.tile(np.arange(person.max() + 1) % 2 == 0, (shadows, 1)), axis=1
+    )
+    fits = (clone(model).fit(x[mask], y[mask]) for mask in members[:, person])
+    signals = np.array([label(PredictingModel(each).read(Data(x, y))).watched() for each in fits])
+    signals = signals if y.dtype.kind == "f" else bounded(signals)
+    return success_rate(joint_lira(signals, members, person), members)
+
+
+def case_rows(model: Any, records: Records, truth: np.ndarray) -> Iterator[tuple[str, Any]]:
+    """What audits of a few halves of the people add to each table."""
+    x, y, person = records
+    for target in range(_TARGETS):
+        own = (np.random.default_rng(1 + target).permutation(len(truth)) % 2 == 0)[person]
+        result = mia.audit(clone(model).fit(x[own], y[own]), x[own], y[own], person=person[own])
+        assert (people := result.people) is not None
+        measured, rank = truth[people.index], -np.argsort(ranking(people))
+        plain = mia.audit(clone(model).fit(x[own], y[own]), x[own], y[own]).table["attack_accuracy"]
+        worst_row = plain.groupby(person[own], sort=False).max().to_numpy()
+        case = {"target": target, "refits": result.info["refits"]}
+        for band, weights in band_weights(rank).items():
+            values = {
+                "predicted": people["attack_accuracy"],
+                "measured": measured,
+                "row": worst_row,
+            }
+            yield "bands", {**case, "band": band, **{k: weights @ v for k, v in values.items()}}
+        scores = {"person": rank, "row": worst_row}
+        yield "recall", case | {k: top_k_recall(measured, v, 0.05, 0.2) for k, v in scores.items()}
+
+
+def _cost(name: str, count: int, features: int) -> dict[str, Any]:
+    (x, outcome, person), (model, classes, _) = patients(count, features), MODELS[name]
+    audit = partial(mia.audit, clone(model).fit(x, y := _classes(outcome, classes)), x, y)
+    seconds = partial(best_seconds, repeats=3, device=torch.device("cpu"))
+    times = {"audit": seconds(audit), "with_person": seconds(partial(audit, person=person))}
+    return {"model": name, "records": len(x), "features": features, **times}
+
+
+def measure_people() -> Run:
+    """Measure accuracy and then cost, on an otherwise idle machine."""
+    pools, rows = dict(zip(DATA, (patients(800), _squares()), strict=True)), defaultdict(list)
+    with progress("Attacking", len(pools) * len(MODELS), "case") as bar:
+        for (data, (x, outcome, person)), name in product(pools.items(), MODELS):
+            model, classes, shadows = MODELS[name]
+            records = x, _classes(outcome, classes), person
+            case = {"data": data, "model": name, "people": person.max() + 1, "shadows": shadows}
+            with warnings.catch_warnings(action="ignore"):
+                for table, row in case_rows(model, records, attacked(model, records, shadows)):
+                    rows[table].append(case | row)
+            bar.update()
+    sizes = [*product(list(MODELS)[:3], [6000], [40, 200]), ("Forest", 1000, 40)]
+    rows["cost"] = [_cost(*size) for size in sizes]
+    manifest = {"setting": "people", "title": "People", "scale": "cpu", "targets": _TARGETS}
+    machine = {"hardware": hardware_name(torch.device("cpu")), "threads": torch.get_num_threads()}
+    return Run(manifest | machine | provenance(), {k: pd.DataFrame(v) for k, v in rows.items()})

@@ -1,0 +1,104 @@
+"""All that the audit needs of a model, whatever framework it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from mia._arrays import as_array
+from mia.auditing.models.data import Data
+from mia.auditing.notes import Note
+
+
+class NoLastLayer(TypeError, ValueError):
+    """The model cannot be audited from its last layer. Both bases were once raised for that."""
+
+
+@dataclass
+class LastLayer:
+    """The linear layer that a model ends in."""
+
+    features: Any  # its input on each record. It may be sparse if `dual` is set.
+    weight: np.ndarray | None = None  # outputs × features
+    intercept: bool = True
+    ridge: float | str = "auto"  # a number, if the model states its penalty
+    sparse: bool = False  # whether an L1 term is part of that penalty
+    learned_by: str = "the layers before it"  # what may have made `features` from these records
+    dual: bool = False  # whether it is to be scored through records × records
+    solved: bool = False  # whether it was fitted alone, by a solver that seeks the minimum
+    # From the signal's gradient in each record's outputs to the embedding tables before the layer.
+    look_up: Callable[[np.ndarray], tuple[list["Lookups"], list[Note]]] | None = None
+
+
+@dataclass(frozen=True)
+class Lookups:
+    """An entry for each row of an embedding table that a record's signal depends on."""
+
+    table: str
+    records: np.ndarray
+    tokens: np.ndarray  # the rows
+    squares: np.ndarray  # the squared length of the signal's gradient in that row
+    word: Callable[[int], str] | None = None
+
+    def name(self, token: int) -> str:
+        """Return a row's word if it is known, or else its number."""
+        return self.word(token) if self.word else f"row {token} of {self.table}"
+
+    def part(self, rows: np.ndarray) -> "Lookups":
+        """Return the part for the records that the mask `rows` marks, numbered among them."""
+        # Those records must own every entry.
+        return replace(self, records=np.cumsum(rows)[self.records] - 1)
+
+
+@dataclass
+class Objective:
+    """What a model says of the loss that it was trained on."""
+
+    task: str = "auto"
+    classes: list[Any] | None = None  # in the order of the outputs
+    class_weight: Any = None
+    balances_by_count: bool = False  # whether "balanced" ignores the records' own weights
+    sample_weight: np.ndarray | None = None  # how often a sampler drew each record
+    signed_labels: bool = False  # a classifier fitted by least squares on ±1
+    power: float = 0.0  # of a Tweedie regression, whose outputs are then log-means
+    unchecked_logits: bool = False  # whether the user may have saved probabilities as the outputs
+    predict: Callable[[], Any] | None = None  # its labels, if they need not be the likeliest
+
+
+@dataclass
+class Reading:
+    """A model's outputs on some records."""
+
+    description: str
+    outputs: np.ndarray
+    targets: Any  # as the data gave them
+    layer: LastLayer | None = None
+    objective: Objective = field(default_factory=Objective)
+    ids: pd.Index | None = None
+    record: Callable[[int], Any] | None = None  # a record's inputs, by its row
+    notes: list[Note] = field(default_factory=list)
+
+    def part(self, rows: np.ndarray) -> "Reading":
+        """Return the part for the records that the mask `rows` marks, numbered among them."""
+        layer = self.layer and replace(self.layer, features=self.layer.features[rows])
+        if layer and (look_up := layer.look_up):
+
+            def among(directions: np.ndarray) -> tuple[list[Lookups], list[Note]]:
+                (whole := np.zeros(self.outputs.shape))[rows] = directions
+                tables, notes = look_up(whole)
+                return [table.part(rows) for table in tables], notes
+
+            layer.look_up = among
+        targets = None if self.targets is None else as_array(self.targets)[rows]
+        objective = replace(self.objective, sample_weight=None, predict=None)
+        outputs = self.outputs[rows]
+        return Reading(self.description, outputs, targets, layer, objective, notes=self.notes)
+
+
+class Model(Protocol):
+    """A trained model."""
+
+    def read(self, data: Data) -> Reading:
+        """Run the model over `data`, and leave it as it was."""

@@ -1,0 +1,94 @@
+"""Reading a last layer's arrays from an .npz file, without ever unpickling."""
+
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mia._arrays import as_matrix, slices
+from mia._wording import counted
+from mia.auditing.models.data import Data
+from mia.auditing.models.model import LastLayer, Objective, Reading
+from mia.auditing.models.rows import Rows
+from mia.scores.records import check_size
+
+_REQUIRED = ("features", "outputs", "targets")
+_OPTIONAL = ("head_weight", "sample_weight", "ids", "groups", "person", "classes")
+LARGEST_NPZ_BYTES = 2**36
+
+
+def _header(member: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if np.lib.format.read_magic(member) == (1, 0):
+        return np.lib.format.read_array_header_1_0(member)
+    return np.lib.format.read_array_header_2_0(member)
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """Read one array. A matrix is streamed, so that a large one goes to disk."""
+    with archive.open(f"{name}.npy") as member:
+        shape, by_column, dtype = _header(member)
+        if dtype.hasobject:
+            raise ValueError(
+                f"{name} holds pickled Python objects, which are never loaded. Save it as numbers "
+                "or with .astype(str)."
+            )
+        if len(shape) != 2 or 0 in shape:
+            member.seek(0)
+            return np.lib.format.read_array(member, allow_pickle=False)
+        count, width = shape[::-1] if by_column else shape
+        rows = Rows()
+        for part in slices(count, max(1, 2**22 // width)):
+            raw = member.read((part.stop - part.start) * width * dtype.itemsize)
+            rows.add(np.frombuffer(raw, dtype).reshape(part.stop - part.start, width))
+        return rows.array().T if by_column else rows.array()
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Return the file's features, outputs and targets, and any optional arrays that it has."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+            if absent := [name for name in _REQUIRED if name not in names]:
+                raise ValueError(
+                    f"{path.name} lacks {', '.join(absent)}; it holds {', '.join(names)}. Save it "
+                    "with np.savez(path, features=..., outputs=..., targets=...)."
+                )
+            shapes = {}
+            for name in _REQUIRED:
+                with archive.open(f"{name}.npy") as member:
+                    shapes[name] = _header(member)[0] or (1,)
+            check_size(shapes["features"][0], *(math.prod(shapes[n][1:]) for n in _REQUIRED[:2]))
+            if (size := sum(member.file_size for member in archive.infolist())) > LARGEST_NPZ_BYTES:
+                raise ValueError(
+                    f"{path.name} unpacks to {size:,} bytes, past the limit of "
+                    f"{LARGEST_NPZ_BYTES:,}. Pass memory-mapped arrays to mia.score."
+                )
+            return {n: _read_array(archive, n) for n in (*_REQUIRED, *_OPTIONAL) if n in names}
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(
+            f"{path.name} is not a whole .npz file ({error}). Save it again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class SavedLayer:
+    """A model from any framework, known by its last layer. Its data is what `read_npz` returns."""
+
+    name: str  # of the file
+    members: dict[str, np.ndarray]
+
+    def read(self, data: Data) -> Reading:
+        """Return the arrays of `data` as a reading."""
+        arrays, names = data.inputs, ("features", "outputs")
+        if any(arrays[name].shape[1:] != self.members[name].shape[1:] for name in names):
+            raise ValueError("its features or outputs have another width. Use the same model.")
+        features, outputs = (np.asarray(as_matrix(name, arrays[name])) for name in names)
+        sizes = f"{counted(features.shape[1], 'feature')}, {counted(outputs.shape[1], 'output')}"
+        layer = LastLayer(features, arrays.get("head_weight"))
+        description, record = f"the last layer in {self.name} ({sizes})", features.__getitem__
+        objective = Objective(unchecked_logits=True)
+        return Reading(description, outputs, arrays["targets"], layer, objective, record=record)

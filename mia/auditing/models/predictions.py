@@ -1,0 +1,95 @@
+"""Models that are read from outside: by what they predict, or by a user's own function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
+
+from mia._arrays import as_array
+from mia.auditing.models.data import Data
+from mia.auditing.models.estimators import estimator_inputs, parts
+from mia.auditing.models.model import Objective, Reading
+
+_LEAST_PROBABILITY = np.finfo(float).tiny
+
+
+def _log(probabilities: Any) -> np.ndarray:
+    dense = probabilities.toarray() if sparse.issparse(probabilities) else probabilities
+    return np.asarray(np.log(np.maximum(np.asarray(dense, float), _LEAST_PROBABILITY)))
+
+
+def _scores(estimator: Any, inputs: Any, classes: Any, several: bool) -> np.ndarray:
+    """Return a classifier's logits, or the nearest that it offers, by class or by label."""
+    if hasattr(estimator, "predict_proba"):
+        chances = estimator.predict_proba(inputs)
+        if isinstance(chances, list):  # a label's own classes, which may be just one
+            chances = np.stack([p @ c for p, c in zip(chances, classes, strict=True)], 1)
+        logs = _log(chances).reshape(chances.shape[0], -1)
+        return logs - _log(1 - np.exp(logs)) if several or logs.shape[1] == 1 else logs
+    if hasattr(estimator, "decision_function"):
+        scores = np.asarray(estimator.decision_function(inputs), float)
+        return scores.reshape(len(scores), -1)
+    predicted = as_array(estimator.predict(inputs))
+    return _log(predicted) - _log(1 - predicted) if several else _log(predicted[:, None] == classes)
+
+
+@dataclass(frozen=True)
+class PredictingModel:
+    """Any estimator in scikit-learn's style."""
+
+    estimator: Any
+
+    def read(self, data: Data) -> Reading:
+        """Return the model's predictions, or its signals, on every record."""
+        estimator = self.estimator
+        data, inputs, record = estimator_inputs(estimator, data)
+        name = type(final := parts(estimator)[1]).__name__
+        kind = get_tags(final).estimator_type if isinstance(final, BaseEstimator) else None
+        if kind not in (None, "classifier", "regressor") or not hasattr(estimator, "predict"):
+            raise TypeError(
+                f"A {name} predicts no target. Pass signal=, a function from (model, rows) to what "
+                "an attacker would watch, such as model.score_samples(X[rows])."
+            )
+        reading = Reading(name, np.empty(0), data.targets, ids=data.index, record=record)
+        classes, stated = getattr(estimator, "classes_", None), reading.objective
+        if classes is None and not hasattr(estimator, "predict_proba"):
+            outputs = np.asarray(estimator.predict(inputs), float)
+            reading.outputs, stated.task = outputs.reshape(len(outputs), -1), "regression"
+            return reading
+        several = np.ndim(data.targets) == 2 and np.shape(data.targets)[1] > 1
+        if several and not np.isin(as_array(data.targets), (0, 1)).all():
+            raise ValueError(
+                "targets has several columns of classes. Pass labels of 0 and 1, or signal=."
+            )
+        reading.outputs = _scores(estimator, inputs, classes, several)
+        stated.task = "multilabel" if several else "classification"
+        if classes is not None and not several:
+            stated.classes = as_array(classes).tolist()
+            stated.predict = lambda: estimator.predict(inputs)
+        return reading
+
+
+@dataclass(frozen=True)
+class SignalModel:
+    """Any model, with a user's function from it and some rows to each one's signal."""
+
+    model: Any
+    signal: Callable[[Any, np.ndarray], Any]
+
+    def read(self, data: Data) -> Reading:
+        """Return the model's predictions, or its signals, on every record."""
+        inputs = data.inputs
+        count = inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)
+        signals = as_array(self.signal(self.model, np.arange(count)))
+        if signals.shape != (count,) or signals.dtype.kind not in "biuf":
+            raise ValueError(
+                f"signal gave {signals.dtype} of shape {signals.shape} for {count} rows. "
+                "Return one number for each row."
+            )
+        name, outputs = type(self.model).__name__, signals[:, None].astype(float)
+        record = getattr(inputs, "iloc", inputs).__getitem__
+        return Reading(name, outputs, None, None, Objective("signal"), data.index, record)

@@ -1,0 +1,280 @@
+"""Running a PyTorch model over its records, and leaving it as it was."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from mia._arrays import as_array
+from mia._progress import progress
+from mia._wording import counted
+from mia.auditing.models.batches import Batches
+from mia.auditing.models.calling import Caller
+from mia.auditing.models.data import Data
+from mia.auditing.models.head import TIME_FIRST, HeadCall, candidates, confirm, watching
+from mia.auditing.models.lookups import LookupWatcher, may_have_learned, unchanged_rows
+from mia.auditing.models.model import LastLayer, Lookups, Objective, Reading
+from mia.auditing.models.rows import Rows
+from mia.auditing.notes import PRIVATE_TRAINING, Direction, Kind, Note, caveat
+from mia.scores.records import check_size
+
+_RECORDS_READ_TWICE = 64
+_NO_GRADIENT = (
+    "The embeddings are not measured, since no gradient reaches them ({}). Records with rare words "
+    "or categories may be far more exposed than the numbers say."
+)
+
+
+def _is_from_opacus(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("opacus")
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise TypeError("A TorchScript model hides its layers. Pass the module it was made from.")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    inner = getattr(model, "_orig_mod", None)  # under torch.compile
+    inner = getattr(model, "_module", None) if _is_from_opacus(model) else inner
+    return _unwrapped(inner) if isinstance(inner, nn.Module) else model
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """Enter evaluation mode without gradients, and restore each mode and the random state after."""
+    modes = [(module, module.training) for module in model.modules()]
+    gpus = sorted({p.device.index for p in model.parameters() if p.is_cuda})
+    try:
+        with torch.no_grad(), torch.random.fork_rng(gpus):
+            model.eval()
+            yield
+    finally:
+        for module, training in modes:  # parents first, since train() also sets their children
+            module.train(training)
+
+
+def _length(inputs: Any) -> int:
+    if isinstance(inputs, Mapping):
+        return _length(next(iter(inputs.values())))
+    nested = isinstance(inputs, list) and isinstance(inputs[0], torch.Tensor | Mapping | tuple)
+    return _length(inputs[0]) if nested else len(inputs)
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.shape != second.shape:
+        return True
+    return bool(np.abs(first - second).max() > 1e-4 * np.abs(first).max())
+
+
+@dataclass(frozen=True)
+class TorchModel:
+    """A module that ends in a linear layer. `mia.audit` explains each field."""
+
+    module: nn.Module
+    head: str | nn.Module | None = None
+    preprocess: Callable[..., Any] | None = None
+    batch_size: int = 64
+    initial: Any = None
+
+    def read(self, data: Data) -> Reading:
+        """Return the outputs and last layer on every record, and any targets in the batches."""
+        data = data.with_targets_apart()
+        key = data.targets if isinstance(data.targets, str) else None
+        batches = Batches(data.model_inputs(), key, self.batch_size)
+        reading = self._run(batches)
+        if data.targets is not None and not key:
+            reading.targets = data.targets
+        stated, reading.record = reading.objective, batches.record
+        stated.classes, stated.sample_weight = (
+            stated.classes or batches.class_names(),
+            batches.weights,
+        )
+        reading.ids = (
+            pd.Index(batches.positions, name="record") if batches.positions else data.index
+        )
+        if any(map(_is_from_opacus, self.module.modules())) or any(
+            hasattr(weight, "grad_sample") for weight in self.module.parameters()
+        ):
+            reading.notes.append(PRIVATE_TRAINING)
+        if isinstance(self.preprocess, nn.Module) and reading.layer:
+            reading.layer.learned_by = reading.layer.learned_by or "preprocess"
+        if batches.weights is not None:
+            note = "Unless sample_weight is given, records weigh as the sampler draws."
+            reading.notes.append(Note(Kind.INPUTS, note))
+        return reading
+
+    def _run(self, batches: Batches) -> Reading:
+        model = _unwrapped(self.module)
+        layers, caller = candidates(model, self.head), Caller(model, self.preprocess)
+
+        unchanged = unchanged_rows(model, self.initial)
+
+        def run(inputs: Any, targets: Any) -> tuple[HeadCall, Any]:
+            inputs, targets = caller.split(inputs, targets)
+            with watching(layers) as calls:
+                result = caller(inputs)
+            return confirm(calls, result, _length(inputs if targets is None else targets)), targets
+
+        features, outputs, labels, call = Rows(), Rows(), [], None
+        with _evaluating(model), progress("Running the model", batches.count, "record") as bar:
+            for batch in batches:
+                call, targets = run(*batch)
+                if not features.count:
+                    layers, first = {call.name: call.layer}, len(call.outputs)
+                    check_size(batches.count or 1, call.layer.in_features, call.layer.out_features)
+                features.add(call.features.cpu().numpy())
+                outputs.add(call.outputs.cpu().numpy())
+                if targets is not None:
+                    labels.append(as_array(targets))
+                bar.update(len(call.outputs))
+            if call is None:
+                raise ValueError("data is empty. Pass the records that the model was trained on.")
+            reading = _describe(model, call, inputs := features.array(), outputs.array())
+            reading.targets = np.concatenate(labels) if labels else None
+            if cut := caller.truncated:
+                note = f"{cut} texts were cut at the model's longest input."
+                reading.notes.append(Note(Kind.INPUTS, note))
+            if unused := sorted(caller.unused):
+                note = f"The model has no argument for {unused}, so these numbers may be wrong."
+                remedy = "If it took them in training, pass preprocess=."
+                reading.notes.append(caveat(Kind.INPUTS, note, remedy))
+            reading.notes += batches.notes + (random := _randomness(run, batches, inputs))
+            if not random and (backwards := batches.backwards(first)):
+                _check_apart(inputs[:first], run(*backwards)[0].features.cpu().numpy()[::-1])
+
+        def look_up(directions: np.ndarray) -> tuple[list[Lookups], list[Note]]:
+            try:
+                tables = _looked_up(model, unchanged, run, batches, directions)
+            except RuntimeError as error:
+                remedy = "To measure them, pass train=."
+                return [], [caveat(Kind.EMBEDDINGS, _NO_GRADIENT.format(error), remedy)]
+            notes = _assumed(model, tables) if tables and self.initial is None else []
+            return [replace(table, word=caller.word_in(table.table)) for table in tables], notes
+
+        if reading.layer and may_have_learned(model, unchanged):
+            reading.layer.look_up = look_up
+        return reading
+
+
+def _looked_up(
+    model: nn.Module,
+    unchanged: Mapping[str, torch.Tensor],
+    run: Callable[[Any, Any], tuple[HeadCall, Any]],
+    batches: Batches,
+    directions: np.ndarray,
+) -> list[Lookups]:
+    """Read the records again, and pass each batch's signals back to its tokens."""
+    watcher, start = LookupWatcher(model, unchanged), 0
+    # cuDNN takes a recurrent layer's gradient only in training mode.
+    recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
+    with (
+        torch.inference_mode(False),
+        _evaluating(model),
+        torch.enable_grad(),
+        torch.backends.cudnn.flags(False) if recurrent else nullcontext(),
+        progress("Embeddings", len(directions), "record") as bar,
+    ):
+        for batch in batches:
+            with watcher:
+                outputs = run(*batch)[0].outputs
+            own = torch.tensor(directions[start : (start := start + len(outputs))])
+            watcher.collect(outputs, own.to(outputs.device))
+            bar.update(len(outputs))
+    return watcher.tables()
+
+
+def _assumed(model: nn.Module, tables: list[Lookups]) -> list[Note]:
+    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+    names = [table.table for table in tables]
+    listed = ", ".join(names) if len(names) <= 3 else f"{', '.join(names[:3])} and others"
+    note = (
+        f"The embeddings in {listed} were taken to have been trained on these records. If they "
+        "were not, the numbers and their order overstate rare words and categories."
+    )
+    remedy = "To show which were trained, pass initial=, the network before training."
+    if frozen >= set(names):
+        return [Note(Kind.EMBEDDINGS, f"{note} They are frozen now.", remedy, Direction.TOO_HIGH)]
+    return [Note(Kind.EMBEDDINGS, note, remedy)]
+
+
+def _randomness(
+    run: Callable[[Any, Any], tuple[HeadCall, Any]], batches: Batches, features: np.ndarray
+) -> list[Note]:
+    """Read the first records again, and say whether the data or the model changed them."""
+    start = 0
+    for batch in batches:
+        again = run(*batch)[0].features.cpu().numpy()
+        if _differ(again, features[start : start + len(again)]):
+            note = caveat(
+                Kind.INPUTS,
+                "The data changes from one reading to the next (random augmentation or order), so "
+                "the scores are those of one random view.",
+                "Audit with the evaluation transform.",
+            )
+            if _differ(again, run(*batch)[0].features.cpu().numpy()):
+                note = caveat(
+                    Kind.INPUTS,
+                    "The model is random even in evaluation mode, so the scores are those of one "
+                    "random pass.",
+                    "Make its dropout or sampling follow `self.training`.",
+                )
+            warnings.warn(str(note), stacklevel=2)
+            return [note]
+        if (start := start + len(again)) >= _RECORDS_READ_TWICE:
+            break
+    return []
+
+
+def _check_apart(features: np.ndarray, from_backwards: np.ndarray) -> None:
+    """Refuse features that depend on a record's place in its batch, beyond half precision."""
+    allowed = 0.1 * np.linalg.norm(features - features.mean(0)) + 0.02 * np.linalg.norm(features)
+    if (
+        features.shape != from_backwards.shape
+        or np.linalg.norm(features - from_backwards) > allowed
+    ):
+        raise ValueError(
+            "The model's outputs do not follow the records when a batch is reordered, so they "
+            f"cannot be matched to them. {TIME_FIRST} If a loader sorts them, use batches of 1."
+        )
+
+
+def _describe(
+    model: nn.Module, call: HeadCall, features: np.ndarray, outputs: np.ndarray
+) -> Reading:
+    head = call.layer
+    weight = head.weight.detach().double().cpu().numpy()
+    layer = LastLayer(features, weight, head.bias is not None)
+    # Frozen, merged and tied weights may have been trained too, so only their absence tells.
+    others = [module for module in model.modules() if module not in set(head.modules())]
+    matrices = any(buffer.ndim > 1 for module in others for buffer in module.buffers(False))
+    if not matrices and not any(list(module.parameters(False)) for module in others):
+        layer.learned_by = ""
+    description = (
+        f"{type(model).__name__}, head {call.name or 'itself'} "
+        f"({counted(head.in_features, 'feature')}, {counted(head.out_features, 'output')})"
+    )
+    return Reading(description, outputs, None, layer, _objective(model, call))
+
+
+def _objective(model: nn.Module, call: HeadCall) -> Objective:
+    """Read the task and the classes from the model's ending and its Hugging Face configuration."""
+    head, stated = call.layer, Objective("classification" if call.ending else "auto")
+    config: Any = getattr(model, "config", None)
+    names = getattr(config, "id2label", None) or {}
+    problem = getattr(config, "problem_type", None)
+    separate = "sigmoid" in call.ending or problem == "multi_label_classification"
+    if separate and head.out_features > 1:
+        return Objective("multilabel")
+    if not (problem or call.ending) and hasattr(config, "problem_type") and head.out_features == 1:
+        problem = "regression"  # as its own loss takes it
+    if problem:
+        stated.task = "regression" if problem == "regression" else "classification"
+    if problem != "regression" and len(names) == head.out_features > 1 and names[0] != "LABEL_0":
+        stated.classes = [names[i] for i in range(len(names))]
+    return stated

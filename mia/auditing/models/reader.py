@@ -1,0 +1,58 @@
+"""Choosing the kind of `Model` that can read a user's model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from torch import nn
+
+from mia.auditing.models.model import Model
+from mia.auditing.models.npz import SavedLayer
+from mia.auditing.models.predictions import PredictingModel, SignalModel
+from mia.auditing.models.pytorch import TorchModel
+from mia.auditing.models.scikit_learn import ScikitModel
+
+
+@dataclass(frozen=True)
+class Reader:
+    """What a user said of how to run a model and read its outputs. `mia.audit` explains each."""
+
+    signal: Callable[[Any, np.ndarray], Any] | None = None
+    head: str | nn.Module | None = None
+    preprocess: Callable[..., Any] | None = None
+    batch_size: int = 64
+    initial: Any = None
+    task: str = "auto"
+    classes: Any = None
+    class_weight: Any = None
+
+    def __post_init__(self) -> None:
+        if type(self.batch_size) is not int or self.batch_size < 1:
+            raise ValueError(f"batch_size must be a whole number above 0, got {self.batch_size!r}.")
+        if not (self.signal is None or callable(self.signal)):
+            raise TypeError("signal must be a function of (model, rows).")
+
+    def for_others_like(self, model: Any) -> Self:
+        """Return a reader that finds `model`'s head in other models, by its name."""
+        if not isinstance(self.head, nn.Module):
+            return self
+        names = (name for name, part in model.named_modules() if part is self.head)
+        return replace(self, head=next(names, None))
+
+    def open(self, model: Any, *, last_layer: bool, has_trainer: bool) -> Model:
+        """Wrap `model`, to be read with its `last_layer` or only by its predictions."""
+        if self.signal:
+            return SignalModel(model, self.signal)
+        if isinstance(model, SavedLayer):
+            return model
+        if isinstance(model, nn.Module):
+            return TorchModel(model, self.head, self.preprocess, self.batch_size, self.initial)
+        if not (hasattr(model, "get_params") or (has_trainer and hasattr(model, "predict"))):
+            raise TypeError(
+                f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn "
+                "estimator. Pass signal= and train=, or its last layer's arrays to mia.score."
+            )
+        if any(each is not None for each in (self.head, self.preprocess, self.initial)):
+            raise ValueError("head, preprocess and initial are for PyTorch models. Use a Pipeline.")
+        return ScikitModel(model) if last_layer else PredictingModel(model)

@@ -1,0 +1,241 @@
+"""A model on labelled records. Each kind of task is a class, which holds all of its behaviour."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import expit
+from sklearn.metrics import r2_score, roc_auc_score
+
+from mia._arrays import as_array, slices
+from mia._wording import counted
+from mia.attacks.signals import bounded, margin, margin_gradient, residual, residual_direction
+from mia.auditing.models.data import per_record
+from mia.auditing.models.model import Reading
+from mia.auditing.models.tweedie import Linearised
+from mia.auditing.notes import Note
+
+LARGE_ERROR = 2  # times a regression's root mean squared error
+Columns = dict[str, Any]
+
+
+def predicted_classes(outputs: np.ndarray) -> np.ndarray:
+    """Return the class number that each row of logits favours."""
+    parts = (outputs[rows] for rows in slices(len(outputs), 4096))
+    return np.concatenate([p.argmax(1) if p.shape[1] > 1 else 1 * (p[:, 0] > 0) for p in parts])
+
+
+@dataclass(frozen=True)
+class Labelled(ABC):
+    """A reading, with the targets and weights that its training loss had."""
+
+    reading: Reading
+    targets: np.ndarray
+    sample_weight: np.ndarray | None
+    notes: list[Note]
+    classes: list[Any] | None = None  # a classifier's, in the order of its outputs
+    class_weight: np.ndarray | None = None
+    people: np.ndarray | None = None  # each record's person, numbered from 0
+
+    task: ClassVar[str]  # as a user names it
+    loss: ClassVar[str] = "classification"  # the task as `mia.scores` knows it
+    has_margins: ClassVar[bool] = True  # whether `signals` are margins, and not errors
+    watches_residuals: ClassVar[bool] = False  # whether `watched` keeps an error's sign
+
+    def of_people(self, person: Any) -> Self:
+        """Return a copy that knows whose each record is."""
+        if person is None:
+            return self
+        people, names = pd.factorize(per_record("person", person, len(self.targets)))
+        if (missing := (people < 0) | np.isin(people, np.flatnonzero(names == ""))).any():
+            raise ValueError(
+                f"person is missing for {counted(missing.sum(), 'record')}, first in row "
+                f"{missing.argmax()}. Give each its person, or an id of its own if that is unknown."
+            )
+        if len(names) < 2:
+            raise ValueError("person is the same for all records. Pass whose record each one is.")
+        return replace(self, people=people)
+
+    @property
+    def units(self) -> np.ndarray:
+        """For each record, the number of what is in or out as a whole: its person, or itself."""
+        return np.arange(len(self.targets)) if self.people is None else self.people
+
+    def weights(self, smoothing: float = 0.0) -> np.ndarray | None:
+        """Return each record's weight in the training loss, or None if all are 1."""
+        return self.sample_weight
+
+    @abstractmethod
+    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+        """Return what training on a record raises. `units` rescales a regression's outputs."""
+
+    def watched(self) -> np.ndarray:
+        """Return records × signals: all that LiRA watches."""
+        return self.signals().reshape(len(self.targets), -1)
+
+    def bounded(self, watched: np.ndarray) -> np.ndarray:
+        """Return several models' watched signals, with any infinite odds made finite."""
+        return watched
+
+    def class_table(self) -> Any:
+        """Return a sparse table of records × classes, or None if the task has no classes."""
+        return None
+
+    def columns(self) -> Columns:
+        """Return the columns that this task adds to an audit's table."""
+        return {}
+
+    def signal_gradient(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the signal's gradient in the outputs, and the size of the loss's gradient."""
+        raise TypeError(f"A model of the task {self.task} has no outputs to differentiate.")
+
+    def badly_fitted(self, columns: Columns) -> np.ndarray:
+        """Mark the records that the model gets wrong, given the table's `columns`."""
+        return np.asarray(columns["loss"] > LARGE_ERROR**2 * columns["loss"].mean())
+
+    def quality(self) -> tuple[str, float]:
+        """Return the name of a measure of the model's quality, and its value on these records."""
+        return "R²", float(r2_score(as_array(self.reading.targets), self.reading.outputs))
+
+
+class UserSignal(Labelled):
+    """A model that is known only through the user's `signal` function."""
+
+    task = "signal"
+
+    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+        return self.reading.outputs[:, 0]
+
+
+class Regression(Labelled):
+    """Least squares. The signal is minus the length of the residual."""
+
+    task = loss = "regression"
+    has_margins, watches_residuals = False, True
+
+    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+        errors = residual(self.reading.outputs, self.targets)
+        return np.asarray(-np.linalg.norm(errors if units is None else errors @ units, axis=1))
+
+    def watched(self) -> np.ndarray:
+        return residual(self.reading.outputs, self.targets)
+
+    def signal_gradient(self) -> tuple[np.ndarray, np.ndarray]:
+        return residual_direction(self.reading.outputs, self.targets), -self.signals()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tweedie(Regression):
+    """Regression with a log link, as weighted least squares on the working response."""
+
+    fit: Linearised
+
+    def weights(self, smoothing: float = 0.0) -> np.ndarray | None:
+        own = 1 if self.sample_weight is None else self.sample_weight
+        return np.asarray(own * self.fit.curvature)
+
+    def in_deviance(self, columns: Columns) -> Columns:
+        """Convert the scores of the working response's squared error to those of the deviance."""
+        kept = {name: values for name, values in columns.items() if name != "exact_gap"}
+        kept |= {n: kept[n] * self.fit.curvature for n in ("gradient_norm", "influence", "newton")}
+        return kept | {"loss": self.fit.deviance}
+
+    def quality(self) -> tuple[str, float]:
+        return "R²", float(r2_score(as_array(self.reading.targets), np.exp(self.reading.outputs)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(Labelled):
+    """One class for each record. The signal is the label's log-odds."""
+
+    labels: np.ndarray  # class numbers
+
+    task = "classification"
+
+    def weights(self, smoothing: float = 0.0) -> np.ndarray | None:
+        if (by_class := self.class_weight) is None:
+            return self.sample_weight
+        # The part of a label that is smoothed has the mean class's weight.
+        own = (1 - smoothing) * by_class[self.labels] + smoothing * by_class.mean()
+        return np.asarray(own if self.sample_weight is None else own * self.sample_weight)
+
+    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+        parts = slices(len(self.labels), 4096)
+        return np.concatenate([margin(self.reading.outputs[p], self.labels[p]) for p in parts])
+
+    def bounded(self, watched: np.ndarray) -> np.ndarray:
+        return bounded(watched)
+
+    def class_table(self) -> Any:
+        return sparse.eye_array(self.labels.max() + 1, format="csr")[self.labels]
+
+    def columns(self) -> Columns:
+        stated, names = self.reading.objective, pd.Index(self.classes)
+        if stated.predict and stated.classes:  # a tuned threshold need not pick the likeliest
+            predicted = pd.Index(stated.classes).get_indexer(np.ravel(stated.predict()))
+        else:
+            predicted = predicted_classes(self.reading.outputs)
+        return {"label": names[self.labels], "prediction": names[predicted]}
+
+    def signal_gradient(self) -> tuple[np.ndarray, np.ndarray]:
+        outputs = self.reading.outputs
+        return margin_gradient(outputs, self.labels)[:, -outputs.shape[1] :], expit(-self.signals())
+
+    def badly_fitted(self, columns: Columns) -> np.ndarray:
+        return np.asarray(columns["label"] != columns["prediction"])
+
+    def quality(self) -> tuple[str, float]:
+        outputs = self.reading.outputs
+        if outputs.shape[1] <= 2 and np.ptp(self.labels):
+            return "AUC", float(roc_auc_score(self.labels, outputs[:, -1] - outputs[:, :-1].sum(1)))
+        return "accuracy", float(np.mean(predicted_classes(outputs) == self.labels))
+
+
+class LeastSquaresClassification(Classification):
+    """A classifier that was fitted by least squares, on `targets` of ±1."""
+
+    loss, has_margins = "regression", False
+
+    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+        return Regression(self.reading, self.targets, None, []).signals(units)
+
+
+class SeveralLabels(Labelled):
+    """A sigmoid for each label. Each label's log-odds is a signal."""
+
+    task = "multilabel"
+
+    def each_label(self) -> list[Classification]:
+        """Split the task into one of two classes for each label. They share no weight."""
+        reading, layer, parts = self.reading, self.reading.layer, []
+        for column, labels in enumerate(self.targets.T.astype(int)):
+            weight = None if layer is None or layer.weight is None else layer.weight[[column]]
+            own = layer and replace(layer, weight=weight)
+            alone = replace(reading, outputs=reading.outputs[:, [column]], layer=own)
+            parts.append(
+                Classification(
+                    alone, labels, self.sample_weight, [], people=self.people, labels=labels
+                )
+            )
+        return parts
+
+    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+        return np.asarray((2.0 * self.targets - 1) * self.reading.outputs)
+
+    def bounded(self, watched: np.ndarray) -> np.ndarray:
+        return bounded(watched)
+
+    def class_table(self) -> Any:
+        return sparse.csr_array(np.c_[self.targets, 1 - self.targets] > 0)
+
+    def signal_gradient(self) -> tuple[np.ndarray, np.ndarray]:
+        return 2.0 * self.targets - 1, expit(-self.signals()).mean(1)
+
+    def badly_fitted(self, columns: Columns) -> np.ndarray:
+        return np.asarray(self.signals().min(1) < 0)
+
+    def quality(self) -> tuple[str, float]:
+        return "accuracy", float(np.mean((self.reading.outputs > 0) == self.targets))

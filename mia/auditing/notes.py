@@ -1,0 +1,67 @@
+"""What an audit tells its reader beside the numbers."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    """What a note is about."""
+
+    METHOD = auto()  # how the numbers were computed
+    INPUTS = auto()  # the records, their labels or their weights
+    TABLE = auto()  # a guess about a table's column, which a flag can change
+    REPEATED_IDS = auto()
+    FIT = auto()  # whether the model was fitted to these records
+    EARLIER_LAYERS = auto()
+    EMBEDDINGS = auto()
+    REFITS = auto()
+    PRIVACY = auto()  # training with differential privacy
+    STAND_IN = auto()  # a model that the command fitted in the place of the user's
+    ATTACK = auto()  # the outcome of a real attack
+
+
+class Direction(Enum):
+    """How the numbers may be wrong. A note with a direction is a caveat."""
+
+    NONE = auto()
+    TOO_HIGH = auto()  # and never too low, so the gate can still pass
+    TOO_LOW = auto()  # or wrong in either direction
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that was assumed or looked wrong, and what the reader can do about it."""
+
+    kind: Kind
+    text: str
+    remedy: str = ""
+    direction: Direction = Direction.NONE
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.remedy}".rstrip()
+
+
+def caveat(kind: Kind, text: str, remedy: str = "") -> Note:
+    """Make a note by which the numbers may be too low. Such a note stops the gate."""
+    return Note(kind, text, remedy, Direction.TOO_LOW)
+
+
+def unmeasured_layers(what: str, embeddings: bool = False) -> Note:
+    """Make the caveat that `what`, which comes before the last layer, may leak too."""
+    seen = "and the embeddings are measured" if embeddings else f"is measured, and not {what}"
+    return caveat(
+        Kind.EARLIER_LAYERS,
+        f"Only the last layer {seen}. Whatever else was fitted to these records leaks as well, so "
+        "the numbers may be far too low.",
+        "To measure that, let mia.audit refit (a network needs train=), or pass records that the "
+        "model never saw, as holdout.",
+    )
+
+
+IGNORES_NOISE = "The estimate ignores the clipping and noise of training with differential privacy"
+PRIVATE_TRAINING = Note(
+    Kind.PRIVACY,
+    f"{IGNORES_NOISE}, so it may be too high.",
+    "Pass epsilon= and delta= to cap it.",
+    Direction.TOO_HIGH,
+)

@@ -1,0 +1,194 @@
+"""An audit as a page, as a notebook's output, and as text."""
+
+import base64
+import io
+import textwrap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from mia._extras import require
+from mia._wording import counted, plural
+from mia.auditing.models.tasks import LARGE_ERROR
+from mia.auditing.results import words
+from mia.auditing.results.gate import ABOVE, Verdict
+from mia.auditing.results.units import ranking, units
+
+UNUSUAL = 2  # times the mean leverage
+_LISTED = 15
+_GROUPS_SHOWN = 30
+_LONGEST_TEXT = 600
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {"percent": "{:.1%}".format, "counted": counted, "plural": plural}
+# An estimate is never shown as a certainty.
+TEMPLATES.filters["chance"] = lambda share: f"{share:.1%}" if share <= 0.99 else "over 99%"
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _ranges(values: pd.Series) -> pd.Series:
+    """Return five groups of about one size, each named by its least and its greatest value."""
+    groups = values.groupby(pd.qcut(values, 5, duplicates="drop", labels=False))
+    low, high = (groups.transform(end).map(_short) for end in ("min", "max"))
+    return (low + (" to " + high).where(high != low, "")).where(values.notna())
+
+
+def _by(table: pd.DataFrame, column: str, title: str, above: float) -> dict[str, Any]:
+    values = table[column].reset_index(drop=True)
+    if column == "group" and values.dtype.kind in "fiu" and values.nunique() > _GROUPS_SHOWN:
+        values = _ranges(values)
+    keys = values.astype(object).where(values.notna(), "(missing)").to_numpy()
+    groups = table["attack_accuracy"].groupby(keys, sort=False)
+    summary = groups.agg(records="size", mean="mean", highest="max")
+    summary["high"] = groups.agg(lambda accuracy: (accuracy > above).sum()).astype(int)
+    rows = summary.nlargest(_GROUPS_SHOWN, "highest").reset_index(names="name")
+    if column == "label":  # a class's place or its worst rate would give a top record's label away
+        rows = rows.sort_values("name", key=lambda names: names.map(str)).drop(columns="highest")
+    return {"title": title, "rows": rows.to_dict("records"), "hidden": len(summary) - len(rows)}
+
+
+def _bars(accuracy: pd.Series, above: float) -> list[dict[str, Any]]:
+    edges = np.arange(50, 101, 5)
+    counts, over = (
+        np.histogram((100 * some).clip(50, 100), edges)[0]
+        for some in (accuracy, accuracy[accuracy > above])
+    )
+    return [
+        {
+            "low": low,
+            "count": count,
+            "label": f"{count:,}" if count < 10_000 else f"{count / 1000:,.0f}k",
+            "height": max(np.sqrt(count / counts.max()), 0.03),
+            "over": high / max(count, 1),
+        }
+        for low, count, high in zip(edges, counts, over, strict=False)
+    ]
+
+
+def _picture(record: Any) -> Any:
+    """Return a PIL image, if `record` is one or has the shape of one."""
+    if hasattr(record, "getpixel"):
+        return record.convert("RGB")
+    is_numeric = isinstance(record, np.ndarray) and record.dtype.kind in "uif"
+    if not is_numeric or record.ndim not in (2, 3):
+        return None
+    if record.ndim == 3 and record.shape[2] not in (1, 3):
+        if record.shape[0] not in (1, 3):
+            return None
+        record = record.transpose(1, 2, 0)
+    pixels = np.broadcast_to(np.atleast_3d(record), (*record.shape[:2], 3)).astype(float)
+    pixels = 255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)
+    return require("PIL.Image", "transformers").fromarray(pixels.astype(np.uint8))
+
+
+def _shown(record: Any) -> dict[str, str]:
+    """Return a record as a picture or as text."""
+    is_row = isinstance(record, Mapping | pd.Series)
+    fields = dict(record.items()) if is_row else {"": record}
+    for name, value in fields.items():
+        if isinstance(value, torch.Tensor):
+            value = value.detach().cpu()
+            fields[name] = (value.float() if value.is_floating_point() else value).numpy()
+        if (picture := _picture(fields[name])) is not None:
+            picture.thumbnail((128, 128))
+            picture.save(buffer := io.BytesIO(), "PNG")
+            return {"png": base64.b64encode(buffer.getvalue()).decode()}
+    line = "; ".join(f"{name}: {value}" if is_row else str(value) for name, value in fields.items())
+    return {"text": f"{line[:_LONGEST_TEXT]}…" if len(line) > _LONGEST_TEXT else line}
+
+
+def _rows(table: pd.DataFrame, positions: np.ndarray) -> list[dict[str, Any]]:
+    top = table.iloc[positions]
+    return [{"id": i, **row} for i, row in zip(top.index, top.to_dict("records"), strict=True)]
+
+
+def _context(
+    table: pd.DataFrame, info: Mapping[str, Any], count: int, above: float = ABOVE
+) -> dict[str, Any]:
+    own = units(table)
+    return {
+        "info": info,
+        "unit": own.name,
+        "headline": words.headline(own, above),
+        "method": words.method(info),
+        "error": words.measured_error(info, own.name),
+        "confirmation": words.confirmation(info),
+        "rate_doubt": words.rate_doubt(info),
+        "notes": words.plain_notes(info),
+        "reasons": words.REASONS,
+        "explained": "reason" in table,
+        "people": _rows(own.table, ranking(own.table)[:count]) if own.name == "person" else [],
+        "top": _rows(table, ranking(table)[:count]),
+        "bars": _bars(own.table["attack_accuracy"], above),
+        "labelled": False,
+        "show_records": False,
+    }
+
+
+def page(
+    table: pd.DataFrame,
+    info: Mapping[str, Any],
+    verdict: Verdict,
+    record: Callable[[int], Any] | None,
+    tokens: Callable[[int], list[str]] | None,
+    **more: Any,
+) -> str:
+    """Return the whole report, as one HTML page that loads nothing and runs nothing."""
+    context = _context(table, info, _LISTED, verdict.above)
+    if record:
+        context |= {"labelled": "label" in table, "show_records": True}
+        for row, position in zip(context["top"], ranking(table).tolist(), strict=False):
+            row["shown"] = _shown(record(position))
+            if tokens and row["reason"].startswith(("unique", "rare")):
+                row["tokens"] = tokens(position)
+    titles = {"label": "class", "group": info.get("groups", "group")}
+    return TEMPLATES.get_template("report.html").render(
+        **context,
+        **more,
+        verdict=verdict,
+        records=len(table),
+        breakdowns=[
+            _by(table, c, title, verdict.above) for c, title in titles.items() if c in table
+        ],
+        unusual=UNUSUAL,
+        large_error=LARGE_ERROR,
+    )
+
+
+def fragment(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
+    """Return the caveats, the headline and the top ten, for a notebook."""
+    return TEMPLATES.get_template("summary.html").render(_context(table, info, 10))
+
+
+def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
+    """Return the caveats, the headline and the top five, for a terminal."""
+    own = units(table)
+    top = own.table.iloc[ranking(own.table)[:5]].filter(["records", "attack_accuracy", "reason"])
+    trust = [words.method(info), words.measured_error(info, own.name), words.confirmation(info)]
+
+    def listed(notes: list[str], mark: str) -> str:
+        return "\n".join(
+            textwrap.fill(f"{mark} {n}", 78, subsequent_indent="  ") for n in notes if n
+        )
+
+    parts = [
+        textwrap.fill(f"Audit of {info['model']}.", 78),
+        listed(info["caveats"], "!"),
+        textwrap.fill(words.headline(own), 78),
+        top.to_string(float_format="{:.3f}".format),
+        listed(trust + words.plain_notes(info), "-"),
+    ]
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,95 @@
+"""An audit's findings as sentences, for someone who has not read the paper."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mia._wording import counted, plural
+from mia.auditing.results.gate import ABOVE
+from mia.auditing.results.units import Units
+
+TOLERANCE = 0.05  # between a predicted and a measured rate, in a band
+REASONS = {
+    "both": "unusual and badly fitted",
+    "neither": "no single cause",
+    "unique words": "holds words that no other record has",
+    "rare words": "holds words that few other records have",
+    "unique category": "is alone in its category",
+    "rare category": "is in a category with few others",
+}
+
+
+def headline(units: Units, above: float = ABOVE) -> str:
+    """Return the audit's main finding, in three sentences."""
+    accuracy, unit = units.table["attack_accuracy"], units.name
+    high = int((accuracy > above).sum())
+    most, typical = (
+        f"about {100 * value:.0f}" if value <= 0.99 else "more than 99"
+        for value in (accuracy.max(), accuracy.median())
+    )
+    return (
+        f"Asked whether the most exposed {unit} was in the training set, an attacker would be "
+        f"right {most} times in 100; for a typical {unit}, {typical}. A coin toss gives 50. "
+        f"Of {counted(len(accuracy), unit)}, {f'{high:,}' if high else 'none'} "
+        f"{'is' if high <= 1 else 'are'} above {100 * above:g}."
+    )
+
+
+def method(info: Mapping[str, Any]) -> str:
+    """Return a sentence on which estimator gave the numbers."""
+    name, source = info.get("estimator", "last layer"), info.get("gain_source")
+    refitted = f"{info.get('refits')} refits of the model, on parts of its records"
+    seen = "the model's last layer"
+    seen = f"{seen} and its embeddings" if info.get("tables") else seen
+    if not source:
+        alone = f"{seen}, with no further training"
+        bases = {"last layer": alone, "last layer and embeddings": alone, "refits": refitted}
+        return f"The numbers come from {bases.get(name, name)}."
+    parts = [seen]
+    parts += [f"at the level that {source} show"] if source != "refits" else []
+    parts += [f"and from {refitted}"] if info.get("refits") else []
+    return f"The numbers come from {', '.join(parts)}."
+
+
+def measured_error(info: Mapping[str, Any], unit: str) -> str:
+    """Return a sentence on how this kind of audit did against real attacks."""
+    if not (record := info.get("track_record")):
+        return f"For {plural(unit)}, the error of this kind of audit has not been measured."
+    low, high = (f"{100 * max(error, 0):.0f}" for error in (-record["low"], record["high"]))
+    return (
+        f"Against real attacks on {record['cases']} models of this kind, it was at worst {low} in "
+        f"100 too low and {high} too high, on average over {plural(unit)} of like risk. "
+        f"A single {unit} can be further off."
+    )
+
+
+def rate_doubt(info: Mapping[str, Any]) -> str:
+    """Return why the true-positive rate is only a rough guide. Empty where it was validated."""
+    error = (info.get("track_record") or {}).get("rate")
+    if error is None or info["fpr"] != info["track_record"]["fpr"]:
+        return "It has not been checked at this rate of false alarms, for this kind of model."
+    missed = f"For this kind of model it was off by up to {100 * error:.0f} in 100."
+    return missed if error > TOLERANCE else ""
+
+
+def confirmation(info: Mapping[str, Any]) -> str:
+    """Return what a real attack said of the audit. Empty if none was run."""
+    if not (found := info.get("verification")):
+        return ""
+    worst = max(found["bands"], key=lambda band: abs(band["predicted"] - band["measured"]))
+    gap = worst["predicted"] - worst["measured"]
+    attack = f"A real attack on {found['shadows']} models of the same recipe, at half the size,"
+    if found["confirmed"]:
+        return f"{attack} confirmed their audits, to within {100 * abs(gap):.1f} in 100."
+    return (
+        f"{attack} did not confirm their audits to within {100 * TOLERANCE:.0f} in 100. At worst "
+        f"({worst['band']}) they were {100 * abs(gap):.1f} too {'high' if gap > 0 else 'low'}, "
+        f"give or take {100 * worst['error']:.1f}."
+    )
+
+
+def plain_notes(info: Mapping[str, Any]) -> list[str]:
+    """Return the notes that are not caveats."""
+    notes = [note for note in info["notes"] if note not in info["caveats"]]
+    if info.get("gain_source") == "held-out records":
+        notes.append("Held-out records from another source or period would overstate the risk.")
+    return notes
