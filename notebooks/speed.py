@@ -184,5 +184,5 @@ show_table(
     "gpu-estimate",
     "**An estimate, and no measurement:** counted operations at the paper's scale, over two assumed rates. The last row is what "
     f"[the sketch](full_influence.ipynb#a-cheaper-solver) spares, at {iterations:.1f} iterations for each record, as on the reduced network. Small convolutions "
-    "reach only a fraction of a card's peak, and influence runs in float32 or TF32.",
+    "reach only a fraction of a card's peak, and the sketch runs in float32.",
 )

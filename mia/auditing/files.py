@@ -34,10 +34,11 @@ def arrays_job(
             others = read_npz(holdout)
         evidence = Evidence(refits=0, holdout=others, holdout_name=name)
     records = Data(arrays, trained_weights=arrays.get("sample_weight"))
-    reader = Reader(task=task, classes=arrays.get("classes"))
     ids, groups, person = map(arrays.get, ("ids", "groups", "person"))
     about = About(ids, groups, person, others.get("person"), file=path)
-    return Job(SavedLayer(path.name, arrays), records, reader, evidence, last_layer), about
+    return Job(
+        SavedLayer(path.name, arrays), records, Reader(task=task), evidence, last_layer
+    ), about
 
 
 def _stand_in(kind: str, classifies: bool, ridge: float) -> tuple[str, Any]:

@@ -19,6 +19,7 @@ from mia.auditing.models.data import Data, per_record, unpack
 from mia.auditing.models.estimators import Cloning, hidden_from_clones
 from mia.auditing.models.labels import label
 from mia.auditing.models.model import LastLayer, NoLastLayer, Reading
+from mia.auditing.models.npz import SavedLayer
 from mia.auditing.models.reader import Reader
 from mia.auditing.models.tasks import Labelled
 from mia.training.protocols import Trainer
@@ -132,7 +133,9 @@ class Job:
             targets = self.records.targets
         with naming(self.evidence.holdout_name):
             reading = self._read(model, replace(self.records, inputs=inputs, targets=targets))
-            held_out = label(reading, members.task, members.classes)
+            # A holdout's file may name the classes that the training file left as numbers.
+            named = reading.objective.classes if isinstance(model, SavedLayer) else None
+            held_out = label(reading, members.task, named or members.classes)
         return check_unseen(held_out, members)
 
     def trainer(self) -> Trainer:
@@ -167,7 +170,7 @@ class Job:
         return Refitter(lambda rows, seed: watch(train(rows, seed)), self.evidence.train is None)
 
     def refitting(self, model: Any, like: Labelled, rows: np.ndarray | None = None) -> Refitting:
-        """Return the refits of `model`, which was trained on the `rows` of the user's records."""
+        """Return a function that trains refits of `model`, whose records are the user's `rows`."""
 
         def run(count: int, members: Labelled) -> Refits:
             refitter, own = self.refitter(like), self.watcher(like)(model)

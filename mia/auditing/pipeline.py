@@ -41,10 +41,10 @@ def run(job: Job, about: About, rates: Rates, shadows: int = 0) -> Audit:
         job.trainer()  # refused now, and not after the audit
     members = job.members().of_people(about.person)
     reading, count = members.reading, len(members.targets)
-    if isinstance(about.ids, pd.MultiIndex) or (about.id_name is None and about.ids is not None):
-        reading.ids = about.ids
-    elif about.ids is not None:
-        reading.ids = pd.Index(per_record("ids", about.ids, count), name=about.id_name)
+    if about.ids is not None:
+        values = pd.Index(per_record("ids", about.ids, count), name=about.id_name)
+        is_index = isinstance(about.ids, pd.MultiIndex) or about.id_name is None
+        reading.ids = about.ids if is_index else values
     reading.record = about.record or reading.record
     reading.description = about.describe(reading.description)
     members.notes.extend(about.notes)

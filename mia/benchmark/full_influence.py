@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from mia._arrays import slices
+from mia._devices import exact_float32
 from mia._progress import progress
 from mia.training.single import record_losses
 
@@ -126,6 +127,7 @@ def full_influence(
     raise ValueError("Full-network influence met a curvature that is not finite. Lower the rate.")
 
 
+@exact_float32()  # TF32 would make the sketch exceed the matrix
 def sketched_influence(
     network: nn.Module,
     inputs: torch.Tensor,
@@ -162,7 +164,7 @@ def sketched_influence(
     values = (gradients.norm(dim=1).square() - (along * weights).sum(1)) / damping
     solutions = (gradients[:RECORDS_CHECKED] - weights[:RECORDS_CHECKED] @ factor) / damping
     gaps = torch.stack([x @ product(x) - (factor @ x).square().sum() for x in solutions])
-    bound = float((gaps / values[: len(gaps)].clamp_min(1e-30)).max().clamp_min(0))
+    bound = float((gaps / values[: len(gaps)].clamp_min(1e-30)).abs().max())
     return (values.double() * lengths.double().square()).cpu().numpy(), bound
 
 

@@ -16,8 +16,7 @@ from mia.training.single import predict, record_losses
 def plain_seconds(
     recipe: Recipe, data: Encoded, device: torch.device, clock: Callable[[], float], steps: int
 ) -> float:
-    """Return seconds to train one model and predict the pool, from `steps` timed steps scaled to
-    all.
+    """Estimate from a few timed `steps` the seconds to train one model and predict the pool.
 
     A probe reads the same cached features as the batched trainer.
     """

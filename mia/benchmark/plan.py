@@ -83,7 +83,7 @@ def _encoded(experiment: Experiment) -> tuple[Encoded, float]:
 
 
 def _training(trainer: RecipeTrainer, count: int) -> tuple[float, float]:
-    """Return one model's seconds to set up, and per record seen, when `count` are trained."""
+    """Time a few steps. Return one model's seconds to set up, and to train on one record once."""
     recipe, data = trainer.recipe, trainer.data
     steps = 2 if data.inputs.ndim == 4 else 16
     rows = slice(None if recipe.model == "ridge" else 2 * steps * recipe.batch_size)
@@ -124,9 +124,14 @@ def _scoring(features: int, data: Encoded, device: torch.device) -> float:
     return 10 * each * side**2 * (len(data.targets) / 2 + side)  # about ten passes over them
 
 
-def cost(experiment: Experiment) -> Cost:
+def cost(experiment: Experiment, rescore: bool = False) -> Cost:
     """Forecast roughly the time and disk on this machine, without the models that are stored."""
+    if rescore:  # only the targets are trained and scored
+        experiment = replace(
+            experiment, attacks=[], setting=replace(experiment.setting, influence_sample=0)
+        )
     setting, lacking = experiment.setting, experiment.lacking()
+    lacking |= {"shadow": 0, "check": 0} if rescore else {}
     (data, seconds), recipe = _encoded(experiment), setting.recipe
     trainer = RecipeTrainer(recipe, data, str(experiment.device))
     for role, count in model_counts(setting).items():

@@ -170,7 +170,7 @@ def load_run(
 
 
 def paper_runs(results: str | os.PathLike[str] | None = None) -> dict[str, Run]:
-    """Return the runs of the paper's eight settings. One with no scores is passed over."""
+    """Return the runs of the paper's eight settings. The record replaces one with no scores."""
     found = [name for name in paper_settings() if _find(name, None, results)]
     runs = {name: load_run(name, results=results) for name in found}
     if unscored := [name for name, run in runs.items() if "scores" not in run.tables]:

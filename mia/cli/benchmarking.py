@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from mia._devices import hardware_name, resolve_device
 from mia._files import check_writable, nearest_existing
 from mia._wording import duration
@@ -31,7 +33,8 @@ def run_one(experiment: Experiment, options: Namespace, root: Path) -> None:
     else:
         run = experiment.run()
     if missing := run.manifest.get("missing"):
-        print(headline(run), f"Saved {run.save(root)}", sep="\n", flush=True)
+        folder = run.save(options.out)  # never in the place of a recorded run
+        print(headline(run), f"Saved {folder}", sep="\n", flush=True)
         raise ValueError(f"The saved run of {name} lacks {' and '.join(missing)}.")
     if recorded and (found := "; ".join(differences(run, recorded, options.check))):
         print(headline(run))
@@ -62,7 +65,8 @@ def _going_on(name: str, failed: list[str]) -> Iterator[None]:
             traceback.print_exc()
         say("benchmark", "error", f"{name}: {text or error}")
         failed.append(name)
-    gc.collect()  # a failed setting's tensors would stay on the card
+    gc.collect()
+    torch.cuda.empty_cache()  # the next setting, or a worker, needs the card's memory
 
 
 def _print_downloads(choices: Choices) -> None:
@@ -78,14 +82,12 @@ def run_all(choices: Choices, client: Any, options: Namespace, root: Path) -> No
     """Print a plan, then run the paper's settings from the cheapest up, past any that fails."""
     device, failed = resolve_device("auto" if client else choices.device), list[str]()
     _print_downloads(choices)
-    print(
-        f"Rehearsing each setting, and timing a few steps on {hardware_name(device)}:", flush=True
-    )
+    print(f"Preparing each setting, and timing a few steps on {hardware_name(device)}:", flush=True)
     queue: list[tuple[plan.Cost, Experiment]] = []
     for name in paper_settings():
         with _going_on(name, failed):
             experiment = prepared(name, choices, client, root, options.rescore)
-            queue.append((cost := plan.cost(experiment), experiment))
+            queue.append((cost := plan.cost(experiment, options.rescore), experiment))
             print(f"  {name:<20}{duration(cost.seconds):>9}{cost.megabytes:>8,.0f} MB", flush=True)
     if queue:
         seconds, needed = map(sum, zip(*(cost for cost, _ in queue), strict=True))

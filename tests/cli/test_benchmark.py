@@ -37,7 +37,9 @@ def test_all_plans_first_runs_the_cheapest_first_and_resumes_past_a_failure(
     # The download is announced, and then fails without touching the network.
     monkeypatch.setattr(datasets, "locate", Mock(side_effect=OSError("The host is down.")))
     cost, score = plan.cost, Experiment._score
-    monkeypatch.setattr(plan, "cost", lambda e: cost(e)._replace(seconds=seconds[e.setting.name]))
+    monkeypatch.setattr(
+        plan, "cost", lambda e, _: cost(e)._replace(seconds=seconds[e.setting.name])
+    )
 
     def killed(experiment, *arguments):
         if (experiment.setting.name, experiment.setting.shadows) == ("digits", 48):
@@ -59,6 +61,7 @@ def test_all_plans_first_runs_the_cheapest_first_and_resumes_past_a_failure(
 def test_the_planned_disk_is_what_the_store_then_takes(tmp_path):
     choices = Choices("paper", 0, "cpu", ["lira"], None, {"epochs": 2}, None, tmp_path, SIZES)
     planned = plan.cost(experiment := choices.experiment("digits"))
+    assert plan.cost(experiment, rescore=True).megabytes < planned.megabytes / 3
     experiment.run()
     used = sum(path.stat().st_size for path in tmp_path.glob("models/*/*.npz")) / 1e6
     assert planned.megabytes == pytest.approx(used, rel=0.05) and planned.seconds > 0

@@ -133,7 +133,7 @@ def _files(folder: Path) -> set[Path]:
 def _update(folder: Path, staged: Path) -> None:
     """Make `folder` equal to `staged`, and touch only what differs, since Sphinx goes by dates.
 
-    Sphinx starts afresh if a file came or went, or if anything but a page's content changed.
+    Sphinx starts afresh if a file came or went, or if its configuration or an extension changed.
     """
     names = _files(staged)
     changed = [
@@ -141,7 +141,7 @@ def _update(folder: Path, staged: Path) -> None:
         for n in names
         if not (folder / n).exists() or not filecmp.cmp(staged / n, folder / n, False)
     ]
-    if names != _files(folder) or any(name.suffix in (".yml", ".py", ".sty") for name in changed):
+    if names != _files(folder) or any(name.suffix in (".yml", ".py") for name in changed):
         shutil.rmtree(folder, ignore_errors=True)
         changed = list(names)
     for name in changed:
@@ -154,16 +154,19 @@ def _typeset(
 ) -> Path:
     """Build in a folder of `out` that is kept for the next build, with warnings as errors."""
     folder = out / "typesetting" / builder
+    finished = folder / "_build" / "finished"
+    if not finished.exists():  # Sphinx would not repeat a warning about a page that it has read
+        shutil.rmtree(folder, ignore_errors=True)
+    finished.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as staged:
         _stage(sources, pages, helps, Path(staged), builder)
         _update(folder, Path(staged))
+    # Only what was read is kept. Every page is written again, so that all links are checked.
+    shutil.rmtree(folder / "_build" / builder, ignore_errors=True)
     launch = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
-    try:
-        command = [*launch, "build", ".", "-W", "-n", "--keep-going", "--builder", builder]
-        _run(command, folder, out / _LOG)
-    except BaseException:
-        shutil.rmtree(folder)  # Sphinx would not repeat a warning about a page that it has read
-        raise
+    options = ["-W", "-n", "--keep-going", "--builder", builder]
+    _run([*launch, "build", ".", *options], folder, out / _LOG)
+    finished.touch()
     return folder / "_build" / builder
 
 
@@ -193,7 +196,7 @@ def build_book(
     built, site = [out / "html" / "index.html"], _typeset(sources, pages, helps, out, "html")
     if pdf:
         latex = _typeset(sources, pages, helps, out, "latex")
-        _run(["latexmk", "-g", "-pdfxe", "-interaction=nonstopmode", "book.tex"], latex, out / _LOG)
+        _run(["latexmk", "-pdfxe", "-interaction=nonstopmode", "book.tex"], latex, out / _LOG)
         with replacing(out / "book.pdf") as file:
             shutil.copy(latex / "book.pdf", file)
         built.append(out / "book.pdf")

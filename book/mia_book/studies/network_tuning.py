@@ -41,7 +41,9 @@ class _Remembered(SignalLaw):
     rates: Any = None
 
     def success(self, fpr: float, names: Any = EXPOSURE) -> dict[str, np.ndarray]:
-        return dict(self.rates) if fpr == PRINTED_FPR else super().success(fpr, names)
+        if fpr != PRINTED_FPR:
+            return super().success(fpr, names)
+        return {name: self.rates[name] for name in names}
 
 
 def read(

@@ -25,12 +25,12 @@ def _shuffled_classes(labels: np.ndarray, generator: np.random.Generator) -> lis
 
 
 def alone(labels: np.ndarray) -> np.ndarray:
-    """Mark the records that are the only ones of their class. Every model gets those."""
+    """Mark the records that are the only ones of their class. Every refit trains on them."""
     return np.asarray(np.bincount(labels)[labels] == 1)
 
 
 def halves(labels: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Return a mask of models × records, with half of each class and half of the models each.
+    """Return models × records: each model has half of each class, and each record is in half.
 
     Records are paired, and not models: the errors of two complementary halves are opposite, and
     would add up in a record's shift.

@@ -90,5 +90,6 @@ class SavedLayer:
         sizes = f"{counted(features.shape[1], 'feature')}, {counted(outputs.shape[1], 'output')}"
         layer = LastLayer(features, arrays.get("head_weight"))
         description, record = f"the last layer in {self.name} ({sizes})", features.__getitem__
-        objective = Objective(unchecked_logits=True)
+        classes = arrays["classes"].tolist() if "classes" in arrays else None
+        objective = Objective(classes=classes, unchecked_logits=True)
         return Reading(description, outputs, arrays["targets"], layer, objective, record=record)

@@ -44,7 +44,7 @@ class PredictingModel:
     estimator: Any
 
     def read(self, data: Data) -> Reading:
-        """Return the model's predictions, or its signals, on every record."""
+        """Return the estimator's class scores, or its predictions, on every record."""
         estimator = self.estimator
         data, inputs, record = estimator_inputs(estimator, data)
         name = type(final := parts(estimator)[1]).__name__
@@ -81,7 +81,7 @@ class SignalModel:
     signal: Callable[[Any, np.ndarray], Any]
 
     def read(self, data: Data) -> Reading:
-        """Return the model's predictions, or its signals, on every record."""
+        """Return the signals as the reading's outputs."""
         inputs = data.inputs
         count = inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)
         signals = as_array(self.signal(self.model, np.arange(count)))

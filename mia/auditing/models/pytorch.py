@@ -141,8 +141,8 @@ class TorchModel:
                 note = f"{cut} texts were cut at the model's longest input."
                 reading.notes.append(Note(Kind.INPUTS, note))
             if unused := sorted(caller.unused):
-                note = f"The model has no argument for {unused}, so these numbers may be wrong."
-                remedy = "If it took them in training, pass preprocess=."
+                note = f"The model has no argument for {unused}."
+                remedy = "If it took them in training, these numbers are wrong: pass preprocess=."
                 reading.notes.append(caveat(Kind.INPUTS, note, remedy))
             reading.notes += batches.notes + (random := _randomness(run, batches, inputs))
             if not random and (backwards := batches.backwards(first)):
