@@ -83,7 +83,7 @@ show_table(
 
 # %% [markdown]
 # A damping of 10 is large against most of the mean Hessian's eigenvalues. In those directions the
-# inverse is close to a constant, so this score is near the squared norm of the full gradient, and
+# inverse is close to a constant, so this score follows the size of the full gradient, and
 # says little about how *unusual* a record is. The comparison is thus with the paper's baseline, and
 # does not show that earlier layers have nothing to add. [A later chapter](own_score.ipynb) tries them
 # with less damping.
@@ -99,7 +99,7 @@ show_table(
 #
 # **This differs from the paper,** which runs conjugate gradients on the Hessian for every record. The sketch always takes the Gauss–Newton
 # matrix, and it has no tolerance. It can only overstate a record's influence. One more product bounds that error for a record, and a run
-# checks ten records of each target so. Set [`influence_rank = 0`](../book/own_settings.md) to solve as the paper does.
+# reports the largest such bound among ten records of each target. Set [`influence_rank = 0`](../book/own_settings.md) to solve as the paper does.
 
 # %%
 study = load_run("sketch", results=results)
@@ -121,7 +121,7 @@ show_table(
     "sketch",
     f"The sketch against conjugate gradients on **reduced** CIFAR-10, with {study.manifest['hessian_sample']} records in the Hessian, on a CPU. The groups have the "
     f"sample and the rank of the reduced scale and of the paper's. Both are compared on the {table['sample'].min()} records that were also solved. Operations "
-    "are counted for each record, and ρ is Spearman's. The ranks were chosen on the first target. `mia benchmark sketch` records this table.",
+    "are counted for each record, with the solver's first try on the true Hessian, which proved indefinite. ρ is Spearman's. The ranks were chosen on the first target. `mia benchmark sketch` records this table.",
 )
 say(
     f"Conjugate gradients took {table['iterations'].mean():.1f} iterations here, since a block of records shares its search directions. The recorded "

@@ -85,7 +85,7 @@ show_table(
 # $(1 - \rho^2)^2/N$. For a difference of two recalls, we add the variance that we measure between the top records.
 #
 # In a table or a shaded band, ± is the **standard deviation** of one target's result if the whole experiment were repeated.
-# Where [a claim is judged](claims.ipynb), it is the **standard error** of the mean over targets. More targets shrink only their own part of it.
+# For a gain of one score over another, and where [a claim is judged](claims.ipynb), it is the **standard error** of the mean over targets. More targets shrink only their own part of it.
 #
 # ## A deeper truth
 #
