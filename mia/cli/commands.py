@@ -52,10 +52,8 @@ def audit(options: Namespace) -> None:
     pages = [path for path in options.out if path.suffix.lower() == ".html"]
     if options.show_records and not pages:
         raise ValueError("--show-records needs a page to show them in. Add --out report.html.")
-    rates, device = (
-        Rates(options.fpr, options.epsilon, options.delta),
-        resolve_device(options.device),
-    )
+    rates = Rates(options.fpr, options.epsilon, options.delta)
+    device = resolve_device(options.device)
     estimator = LastLayerEstimator(device, options.ridge, options.label_smoothing, options.method)
     reading = ("ignore", "category", "number", "header", "decimal", "encoding")
     is_arrays = options.file.suffix.lower() == ".npz"

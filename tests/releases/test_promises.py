@@ -115,3 +115,10 @@ def test_a_model_store_is_reused_and_gives_the_releases_results(release, tmp_pat
             # How a solver reached its values is not a result.
             numbers = numbers.drop(columns=["iterations", "residuals"], errors="ignore")
             np.testing.assert_allclose(found[numbers.columns], numbers, 1e-3, 1e-6)
+
+
+def test_the_books_modules_that_the_manual_named_still_import():
+    from mia_book.display import show_figure
+    from mia_book.pages import Page
+
+    assert callable(show_figure) and Page(Path("gap.py"), {}).name == "gap"

@@ -91,10 +91,8 @@ class TorchModel:
         if data.targets is not None and not key:
             reading.targets = data.targets
         stated, reading.record = reading.objective, batches.record
-        stated.classes, stated.sample_weight = (
-            stated.classes or batches.class_names(),
-            batches.weights,
-        )
+        stated.classes = stated.classes or batches.class_names()
+        stated.sample_weight = batches.weights
         reading.ids = (
             pd.Index(batches.positions, name="record") if batches.positions else data.index
         )

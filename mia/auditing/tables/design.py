@@ -30,10 +30,8 @@ def _standardise(column: np.ndarray, count: int) -> Any:
 def _quantities(values: pd.Series, count: int) -> Any:
     scaler = FunctionTransformer(_standardise, kw_args={"count": count})
     standardised = make_pipeline(SimpleImputer(strategy="median"), scaler)
-    union, column = (
-        make_union(standardised, MissingIndicator(error_on_new=False)),
-        values.to_numpy(),
-    )
+    union = make_union(standardised, MissingIndicator(error_on_new=False))
+    column = values.to_numpy()
     return union.fit(column[:count, None]).transform(column[:, None])
 
 
