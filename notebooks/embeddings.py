@@ -36,6 +36,8 @@ from mia_book.studies.network_cases import HELD_OUT, NETWORKS
 from mia_book.studies.network_tuning import RATE_WEIGHT, RECORD_WEIGHT, SETTING_WEIGHT
 
 runs = {name: load_run(name, results=results) for name in NETWORKS}
+# A regression's run has no predictions to show unless it ran the attack lira-signed.
+runs = {n: run if "reliability" in run.tables else load_run(n) for n, run in runs.items()}
 for name in HELD_OUT:
     runs[name].manifest["title"] += " (held out)"
 tables = load_run("networks", results=results).tables

@@ -74,6 +74,13 @@ def test_only_what_changed_runs_again_and_a_failure_keeps_the_last_book(toy, cap
     assert build("--results", "book/results")[1] == ["one", "two"]
 
 
+def test_a_table_with_no_rows_does_not_stop_the_book(toy):
+    shown = "from mia_book.drawing.display import *\nshow_table(pd.DataFrame(), 'none', 'Empty.')"
+    (toy / "notebooks/one.py").write_text(NOTEBOOK.format(extra=f"# %%\n{shown}"))
+    assert main(["book"]) == 0
+    assert "A table is left out" in (toy / "_build/html/notebooks/one.html").read_text()
+
+
 def test_a_retired_page_may_still_be_named(toy, capsys):
     with (toy / "_config.yml").open("a") as config:
         config.write("\nmia_retired_pages: {old: mia run one}")

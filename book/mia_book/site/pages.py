@@ -48,6 +48,8 @@ class Page:
 
 def _table(facts: Mapping[str, Any], anchor: str) -> str:
     columns, rows = facts["columns"], facts["data"]
+    if not (columns and rows):  # a reader's own small runs may have nothing for a table
+        return "*A table is left out here, since none of the runs that are shown has its data.*"
     lines = [
         [escaped(cell).replace(" ± ", "\xa0±\xa0") for cell in row] for row in (columns, *rows)
     ]
