@@ -55,6 +55,7 @@ class Ranking:
 
     @cached_property
     def _centred_ranks(self) -> np.ndarray:
+        # Tied values share their mean rank, so this can skip the slow stable sort of `rankdata`.
         _, groups, counts = np.unique(self._values, return_inverse=True, return_counts=True)
         return np.asarray((counts.cumsum() - counts / 2 - len(groups) / 2)[groups])
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mia._devices import resolve_device
 from mia.benchmark.experiment import Experiment
 from mia.benchmark.pools import load_pool
 from mia.benchmark.shadows import attacks_for
 from mia.scores.problem import check_ridge
-from mia.training.ensemble import Ensemble
+from mia.training.ensemble import Ensemble, local_device
 from mia.training.store import default_store
 
 
@@ -44,7 +43,7 @@ class Choices:
 
     def experiment(self, name: str, client: Any = None) -> Experiment:
         """Prepare the setting `name` under these choices, and load or download its data."""
-        resolve_device("auto" if client else self.device)
+        local_device(self.device, client)  # refused before any download
         setting, dataset = load_pool(name, self.scale, self.target_column, **self.fields)
         attacks = attacks_for(dataset, None if self.attacks is None else list(self.attacks))
         store = Path(self.store or default_store())

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mia._devices import device_seconds, hardware_name, resolve_device
+from mia._devices import device_seconds, hardware_name
 from mia._progress import progress
 from mia.auditing.exposure.law import EXPOSURE
 from mia.benchmark import prediction
@@ -22,7 +22,7 @@ from mia.benchmark.runs import Run, provenance
 from mia.benchmark.settings import Setting
 from mia.benchmark.shadows import Shadows
 from mia.benchmark.targets import open_target
-from mia.training.ensemble import Ensemble
+from mia.training.ensemble import Ensemble, local_device
 from mia.training.store import Trained
 
 SCORES, INFLUENCE = "the scores", "full-network influence"  # the stages that a run may lack
@@ -46,7 +46,7 @@ class Experiment:
     @property
     def device(self) -> torch.device:
         """Where features and scores are computed."""
-        return resolve_device("auto" if self.ensemble.client else self.ensemble.device)
+        return local_device(self.ensemble.device, self.ensemble.client)
 
     def lacking(self) -> dict[str, int]:
         """Return how many models of each role are still to be trained."""

@@ -30,7 +30,7 @@ def law_attack(ensemble: Ensemble) -> str:
 def model_counts(setting: Setting) -> dict[str, int]:
     """Return how many models of each role a run needs."""
     shadows, checks = setting.shadows, setting.check_shadows
-    if checks >= _DEEP * shadows:  # half as many again are ranked against the deep truth
+    if checks >= _DEEP * shadows:  # shadows up to half that number are held against the checks
         shadows = checks // 2
     else:
         checks = shadows if checks >= shadows else 0

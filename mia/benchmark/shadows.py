@@ -97,7 +97,8 @@ class Shadows:
 
     def each(self, measure: Callable[[str], Any], attacks: list[str]) -> dict[str, Any]:
         """Apply `measure` to the attacks side by side, and to Shokri's alone on all cores."""
-        _ = self.signed, self.members  # loaded once, and outside any attack's time
+        if attacks:
+            _ = self.signed, self.members  # loaded once, and outside any attack's time
         together = [attack for attack in attacks if attack != "shokri"]
         results = Parallel(-1, require="sharedmem")(map(delayed(measure), together))
         found = dict(zip(together, results, strict=True))

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from mia._devices import hardware_name, resolve_device
+from mia._devices import hardware_name
 from mia._files import check_writable, nearest_existing
 from mia._wording import duration
 from mia.benchmark import plan
@@ -22,6 +22,7 @@ from mia.benchmark.rehearsal import rehearse
 from mia.benchmark.runs import differences, load_run
 from mia.benchmark.settings import load_setting, paper_settings
 from mia.cli.errors import explained, say
+from mia.training.ensemble import local_device
 
 
 def run_one(experiment: Experiment, options: Namespace, root: Path) -> None:
@@ -80,7 +81,7 @@ def _print_downloads(choices: Choices) -> None:
 
 def run_all(choices: Choices, client: Any, options: Namespace, root: Path) -> None:
     """Print a plan, then run the paper's settings from the cheapest up, past any that fails."""
-    device, failed = resolve_device("auto" if client else choices.device), list[str]()
+    device, failed = local_device(choices.device, client), list[str]()
     _print_downloads(choices)
     print(f"Preparing each setting, and timing a few steps on {hardware_name(device)}:", flush=True)
     queue: list[tuple[plan.Cost, Experiment]] = []

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from filelock import Timeout
 
 from mia._devices import resolve_device
@@ -25,6 +26,11 @@ from mia.training.store import ModelFolder, Trained
 from mia.training.trainer import RecipeTrainer
 
 Found = dict[ModelId, Trained]
+
+
+def local_device(device: str, client: Any) -> torch.device:
+    """Return the device of this process. With a Dask `client`, `device` names the workers'."""
+    return resolve_device("auto" if client else device)
 
 
 @dataclass(eq=False)
@@ -49,8 +55,7 @@ class Ensemble:
     @cached_property
     def data(self) -> Encoded:
         """The pool as the models read it."""
-        device = resolve_device("auto" if self.client else self.device)
-        return encode(self.dataset, self.recipe, self.store, device)
+        return encode(self.dataset, self.recipe, self.store, local_device(self.device, self.client))
 
     @property
     def trainer(self) -> GroupTrainer:

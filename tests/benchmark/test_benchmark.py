@@ -168,3 +168,10 @@ def test_a_recalls_error_covers_new_shadows_and_the_error_over_targets_does_not(
     means, over_targets, errors = np.array([experiment() for _ in range(100)]).T
     assert over_targets.mean() < 0.6 * means.std()
     assert 0.9 < errors.mean() / means.std() < 2.2  # it is a bound, and errs wide
+
+
+def test_no_deep_truth_is_trained_for_attacks_that_have_none(tmp_path):
+    run_benchmark(
+        "diabetes", shadows=16, check_shadows=80, targets=1, attacks=["rmia"], store=tmp_path
+    )
+    assert len(list(tmp_path.rglob("*-check-*.npz"))) == 16

@@ -125,9 +125,9 @@ def _stage(
         (folder / "generated" / f"mia-{command}.txt").write_text(text, encoding="utf-8")
 
 
-def _files(folder: Path) -> set[Path]:
+def _files(folder: Path) -> set[str]:
     names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return {name for name in names if not {"_build", "__pycache__"} & set(name.parts)}
+    return {str(name) for name in names if not {"_build", "__pycache__"} & set(name.parts)}
 
 
 def _update(folder: Path, staged: Path) -> None:
@@ -136,12 +136,8 @@ def _update(folder: Path, staged: Path) -> None:
     Sphinx starts afresh if a file came or went, or if its configuration or an extension changed.
     """
     names = _files(staged)
-    changed = [
-        n
-        for n in names
-        if not (folder / n).exists() or not filecmp.cmp(staged / n, folder / n, False)
-    ]
-    if names != _files(folder) or any(name.suffix in (".yml", ".py") for name in changed):
+    _, changed, _ = filecmp.cmpfiles(staged, folder, names, shallow=False)
+    if names != _files(folder) or any(name.endswith((".yml", ".py")) for name in changed):
         shutil.rmtree(folder, ignore_errors=True)
         changed = list(names)
     for name in changed:
