@@ -101,6 +101,7 @@ SOURCES = {
         "bloodmnist_224.npz",
         "md5:b718ff6835fcbdb22ba9eacccd7b2601",
         1540,
+        ("bloodmnist-200-rebuilt-train.parquet",),
     ),
 }
 
