@@ -22,7 +22,7 @@ dependencies:
   - pillow
   - pip
   - platformdirs
-  - pooch
+  - requests
   - psutil
   - pyarrow
   - pytorch>=2.11

@@ -7,7 +7,6 @@ import threading
 import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -61,58 +60,81 @@ def archive(name):
     return written(lambda file: np.savez(file, train_images=PIXELS, train_labels=np.c_[:5]))
 
 
-@pytest.fixture(params=SOURCES)
+@pytest.fixture
 def served(request, monkeypatch):
-    name, content = request.param, archive(request.param)
+    """A server that refuses the user agent of `requests`, and resumes unless told otherwise."""
+    name = getattr(request, "param", "cifar10")
+    content = archive(name) + (bytes(2**19) if name == "cifar10" else b"")  # several chunks
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Length", len(content))
+            if "python-requests" in self.headers["User-Agent"] or self.path == "/dead":
+                return self.send_error(403)
+            start = int(self.headers["Range"][6:-1]) if server.resumes else 0
+            server.starts.append(start)
+            if start >= len(content):
+                return self.send_error(416)
+            self.send_response(206 if server.resumes else 200)
+            self.send_header("Content-Length", len(content) - start)
             self.end_headers()
-            self.wfile.write(server.alter(content))
+            return self.wfile.write(server.alter(content[start:]))
 
         def log_message(self, *_):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.name, server.alter = name, bytes
+    server.name, server.alter, server.resumes, server.starts = name, bytes, True, []
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     url, checksum = f"http://127.0.0.1:{server.server_port}/", hashlib.md5(content).hexdigest()
-    monkeypatch.setitem(SOURCES, name, replace(SOURCES[name], url=url, checksum=f"md5:{checksum}"))
+    local = replace(SOURCES[name], url=url, checksum=f"md5:{checksum}", mirrors=(f"{url}dead",))
+    monkeypatch.setitem(SOURCES, name, local)
     monkeypatch.delenv("MIA_DATA", raising=False)
-    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield server
     server.shutdown()
     server.server_close()
 
 
+@pytest.mark.parametrize("served", SOURCES, indirect=True)
 def test_a_download_is_decoded_and_then_served_from_the_cache(served):
     data = load_dataset(served.name)
     if data.inputs.ndim == 4:
         np.testing.assert_array_equal(data.inputs, PIXELS[data.targets])
     assert len(data) == (4 if served.name == "california" else 5)
     assert set(data.targets) <= set(range(5)) and len(set(data.targets)) > 1
-    served.alter = lambda content: b""
-    assert load_dataset(served.name).fingerprint == data.fingerprint
+    assert load_dataset(served.name).fingerprint == data.fingerprint and served.starts == [0]
 
 
-@pytest.mark.parametrize("fault", ["known hash", "IncompleteRead", "refused"])
-def test_a_failed_download_says_why_and_leaves_nothing(served, fault, tmp_path):
-    served.alter = lambda content: content[::-1] if fault == "known hash" else content[:50]
+@pytest.mark.parametrize("fault", ["checksum", "IncompleteRead", "refused"])
+def test_a_failed_download_says_why_and_is_not_taken_for_the_data(served, fault, tmp_path):
+    served.alter = lambda content: content[::-1] if fault == "checksum" else b""
     if fault == "refused":
         served.shutdown()
         served.server_close()
     with pytest.raises(DataUnavailableError, match=f"{fault}.*Save http.* as .*MIA_DATA"):
         load_dataset(served.name)
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not list(tmp_path.rglob("*.gz"))
 
 
-def test_a_cut_download_is_tried_again(served):
-    lengths = iter([50, None])
+def test_a_download_that_keeps_breaking_goes_on_where_it_stopped(served):
+    served.alter = lambda content: content[: 2**16]
+    assert len(load_dataset(served.name)) == 5
+    assert served.starts == [2**16 * part for part in range(9)]
+
+
+def test_a_later_run_resumes_the_download(served):
+    lengths = iter([2**17])
+    served.alter = lambda content: content[: next(lengths, 0)]
+    with pytest.raises(DataUnavailableError, match="resumes"):
+        load_dataset(served.name)
+    served.alter = bytes
+    assert len(load_dataset(served.name)) == 5 and served.starts[-1] == 2**17
+
+
+def test_a_server_that_cannot_resume_sends_the_file_again(served):
+    lengths, served.resumes = iter([2**17, None]), False
     served.alter = lambda content: content[: next(lengths)]
-    assert len(load_dataset(served.name)) >= 4 and not list(lengths)
+    assert len(load_dataset(served.name)) == 5 and served.starts == [0, 0]
 
 
 def test_mia_data_without_the_file_says_which_to_put_there(tmp_path, monkeypatch):

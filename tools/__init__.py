@@ -1,1 +1,0 @@
-"""Programs for maintainers, run from a clone."""

@@ -1,1 +1,0 @@
-"""The home of a documented command, which now uses the package's own trainer."""
