@@ -26,7 +26,7 @@ dist: $(FOR_TESTS)
 	$(BIN)/python -m mia book --pdf
 	rm -rf dist
 	$(BIN)/python -m build --outdir dist
-	cp _build/book.pdf dist/
+	cp _build/book.pdf _build/html/versions.txt dist/
 	cd _build && $(abspath $(BIN))/python -m zipfile -c ../dist/site.zip html
 	cp -R _build/exports/downloads dist/notebooks
 	cp -R _build/exports/tables dist/tables

@@ -11,14 +11,10 @@ execute:
 
 # How the book runs a notebook, where that is not as it stands.
 mia_pages:
-  attack_accuracy: {reads_data: true}
   benchmark: {parameters: {save: false}}
   embeddings: {reads_data: true}
   records: {reads_data: true}
   tutorial: {writes_files: true}
-# Pages that `mia book -p` may still name, with the command that replaces each.
-mia_retired_pages:
-  benchmark-diabetes: mia run benchmark -p setting diabetes
 
 parse:
   myst_enable_extensions: [amsmath, colon_fence, dollarmath]

@@ -4,25 +4,31 @@
 ``mia.verify`` checks the answer with a real attack, and ``mia.compare`` sets answers side by side.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from mia._lazy import lazy_names
 from mia._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mia import attacks, theory
-    from mia.auditing import Audit, audit, compare, score, verify
+    from mia.auditing.api import audit, verify
+    from mia.auditing.arrays import score
+    from mia.auditing.comparison import compare
+    from mia.auditing.results.result import Audit
 
 __all__ = ["Audit", "attacks", "audit", "compare", "score", "theory", "verify"]
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `mia --help` does not wait for PyTorch.
-    if name in ("attacks", "theory"):
-        return importlib.import_module(f"mia.{name}")
-    if name in __all__:
-        return getattr(importlib.import_module("mia.auditing"), name)
-    raise AttributeError(f"module 'mia' has no attribute {name!r}")
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "Audit": "auditing.results.result",
+        "attacks": "attacks",
+        "audit": "auditing.api",
+        "compare": "auditing.comparison",
+        "score": "auditing.arrays",
+        "theory": "theory",
+        "verify": "auditing.api",
+    },
+)
 
 
 def __dir__() -> list[str]:

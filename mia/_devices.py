@@ -1,12 +1,15 @@
 """Choosing a PyTorch device, naming it, and timing work on it."""
 
 import platform
+import statistics
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+import psutil
 import torch
 
 
@@ -47,8 +50,36 @@ def _check_kernels(device: torch.device) -> None:
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
-    """Run convolutions without TF32, and by deterministic cuDNN algorithms."""
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+    """Compute in full float32 and by deterministic cuDNN algorithms, whatever the caller has set.
+
+    PyTorch has two ways to ask for TF32, and refuses to read the older while the two disagree.
+    """
+    backends: Any = torch.backends
+    operations = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    operations += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    with ExitStack() as restoring, cudnn_flags(deterministic=True, benchmark=False):
+        for operation in operations:
+            restoring.callback(_restore_precision, operation, operation.fp32_precision)
+            operation.fp32_precision = "ieee"
+        restoring.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+        yield
+
+
+def _restore_precision(operation: Any, precision: str) -> None:
+    operation.fp32_precision = "none"  # so that it follows the global setting again, if it did
+    if operation.fp32_precision != precision:
+        operation.fp32_precision = precision
+
+
+@contextmanager
+def cudnn_flags(**flags: bool) -> Iterator[None]:
+    """Set only these flags. PyTorch's own ``cudnn.flags`` fails once ``fp32_precision`` is set."""
+    with ExitStack() as restoring:
+        for name, value in flags.items():
+            cudnn = torch.backends.cudnn
+            restoring.callback(setattr, cudnn, name, getattr(cudnn, name))
+            setattr(cudnn, name, value)
         yield
 
 
@@ -93,3 +124,29 @@ def device_seconds(device: torch.device) -> float:
         torch.cuda.synchronize(device)
         return time.perf_counter()
     return time.process_time()
+
+
+def warm_median(measure: Callable[[], float], repeats: int = 3) -> float:
+    """Return the median of `repeats` measurements, after one more that only warms up."""
+    return statistics.median([measure() for _ in range(1 + repeats)][1:])
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """Return the `warm_median` of the elapsed seconds of `work`, and wait for any GPU."""
+
+    def seconds() -> float:
+        began = time.perf_counter()
+        work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter() - began
+
+    return warm_median(seconds, repeats)
+
+
+def free_bytes(device: torch.device) -> int:
+    """Return the memory that new tensors can take on `device`."""
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0] + cached)

@@ -80,7 +80,8 @@
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
-download: bool = False  # whether to fetch missing data sets for the figure of single records
+rerun: bool = False  # whether to train the models for single records and for LT-IQR again
+download: bool = False  # whether that rerun may fetch the data sets that are missing
 
 # %%
 from dataclasses import replace
@@ -99,7 +100,6 @@ from mia.benchmark.headline import recalls
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import paper_runs
 from mia.benchmark.shadows import Shadows
-from mia.training.download import DataUnavailableError
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import ModelId, Recipe
 from mia.training.store import default_store
@@ -117,6 +117,7 @@ from mia_book.drawing.style import (
     shared_legend,
 )
 from mia_book.galleries import pool_of
+from mia_book.recorded import recorded_tables
 from mia_book.studies.network_cases import HELD_OUT, NETWORKS
 
 AIM = 0.03
@@ -265,9 +266,9 @@ show_figure(
 # Good calibration of groups does not imply that each record is predicted well. An audit therefore gives each record
 # [a 90% interval](gate.ipynb), in the columns `accuracy_low` and `accuracy_high`. Here we compare single predictions and their intervals with the ground truth.
 #
-# The recorded runs do not keep the predictions for single records. So this page trains one model on the records of a setting's first target model, and audits it with
+# We train one model on the records of a setting's first target model, and audit it with
 # the other half of the pool as a holdout. We use settings that train within seconds, each with the recorded ground truth that has the most shadow models.
-# We add a ridge regression on scikit-learn's small diabetes data set, whose shadow models are cheap enough to train here.
+# We add a ridge regression on scikit-learn's small diabetes data set. The page shows a recorded run of this experiment, unless you set `rerun`.
 #
 # The ground truth of a single record is noisy. With $M$ shadow models, its standard error is up to about $0.5/\sqrt{M}$, so even a perfect
 # prediction would scatter around the diagonal. A true attack accuracy is never below 0.5, so we treat a lower measurement as 0.5 when we draw it and when we check its interval.
@@ -305,19 +306,24 @@ def audit_diabetes():
     return audit.table.assign(measured=measured[own]), SHADOWS
 
 
-audits, lacking, every = {"Diabetes, ridge": audit_diabetes()}, [], linear | networks
-for name in ("california-ridge", "digits", "sst2-word-cnn"):
-    run = every.get(name) or load_run(name)
-    try:
+def single_records():
+    audits = {"Diabetes, ridge": audit_diabetes()}
+    for name in ("california-ridge", "digits", "sst2-word-cnn"):
+        run = (linear | networks)[name]
         audits[labelled(run)] = audit_setting(run)
-    except DataUnavailableError:
-        if download:
-            raise
-        lacking.append(run.title)
+    kept = ["attack_accuracy", "accuracy_low", "accuracy_high", "measured"]
+    tables = [
+        table[kept].astype("float32").assign(title=title, shadows=shadows)
+        for title, (table, shadows) in audits.items()
+    ]
+    return {"measured": pd.concat(tables)}
 
+
+records = recorded_tables("single-records", single_records, rerun)["measured"]
+audits = records.groupby(["title", "shadows"], sort=False)
 figure, grid = panels(len(audits), height=3.0)
 rows = {}
-for axes, (title, (table, shadows)) in zip(grid, audits.items(), strict=True):
+for axes, ((title, shadows), table) in zip(grid, audits, strict=True):
     table = table.sort_values("attack_accuracy")
     predicted, measured = table["attack_accuracy"], table["measured"]
     low, high, truth = table["accuracy_low"], table["accuracy_high"], measured.clip(lower=0.5)
@@ -366,10 +372,6 @@ say(
     "A prediction for a single record is much less precise than the mean of a risk group, and should be read together with its interval.",
     "single-records-headline",
 )
-if lacking:
-    say(
-        f"This build lacks the data for {' and for '.join(lacking)}. To add the missing results, build with `-p attack_accuracy.download true`."
-    )
 
 # %% [markdown]
 # ## True-positive rates at a low false-positive rate
@@ -505,7 +507,12 @@ def after(epochs):
     )
 
 
-lengths = {epochs: after(epochs) for epochs in (3, 10)}
+def short_trainings():
+    return {"targets": pd.concat(after(epochs).assign(epochs=epochs) for epochs in (3, 10))}
+
+
+trained = recorded_tables("loss-traces", short_trainings, rerun)["targets"]
+lengths = dict(iter(trained.groupby("epochs")))
 lengths[facts["recipe"]["epochs"]] = recalls(digits).assign(fit=facts["fit"]["train"])
 show_table(
     pd.DataFrame(

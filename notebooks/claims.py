@@ -18,7 +18,7 @@ import pandas as pd
 from mia._wording import counted, rounded
 from mia.benchmark.comparison import SHOWN_SCORES
 from mia.benchmark.headline import recalls
-from mia.benchmark.runs import paper_runs
+from mia.benchmark.runs import load_run, paper_runs
 from mia_book.analysis.claims import (
     CLAIM_5_WITH_MORE_SHADOWS,
     CLAIMS,
@@ -39,7 +39,8 @@ from mia_book.analysis.verdicts import CLOSE, FAILS, HOLDS, MOSTLY
 from mia_book.drawing.display import say, show_table
 
 runs = paper_runs(results)
-verdicts = {key: judge(part, runs) for key, part in CLAIMS.items()}
+timed = load_run("cost", results=results)
+verdicts = {key: judge(part, runs | {"cost": timed}) for key, part in CLAIMS.items()}
 rows = [
     (
         f"{key}. {CLAIMS[key].statement}",
@@ -64,7 +65,7 @@ show_table(
 #
 # **Standard errors.** The standard error of a recall [includes the noise of the ground truth](ground_truth.ipynb#what-an-error-includes): it adds the variance
 # between records to the variance between {term}`target models <target model>`. For a mean over records, such as an attack's accuracy, we use only the variance between records. When we subtract two separately
-# recorded results, we treat them as independent, which tends to overstate the error. We have no measured error for a running time, and assume that it is right to within a factor of two.
+# recorded results, we treat them as independent, which tends to overstate the error. [Running times](cost.ipynb) are measured at the paper's size in every setting, and we assume that their ratios are right to within a factor of two.
 #
 # **The outcome in one {term}`setting`.** Each claim's rule names a measurement and a threshold. A setting supports the claim (*yes*) if the measurements for both scores are more than two standard errors on the claim's side of that threshold.
 # It contradicts the claim (*no*) if either measurement is at least two standard errors on the other side, or equals the threshold with a standard error of zero. Otherwise it is too *close* to call.
@@ -173,12 +174,12 @@ def on_the_spread():
 
 
 def on_the_saving():
-    table = pd.DataFrame(map(costs, runs.values()))
+    table = costs(timed)
     plain, least = table["plain_ratio"], table["batched_ratio"].min()
     return (
         f"Without allowing for error, the measured ratio of the two times is at least 1,000 in {among((plain >= 1e3).sum(), len(plain))}, and above 10,000 in {(plain > 1e4).sum() or 'none'}. "
         "The ridge regression is solved in closed form, so its shadow models cost almost nothing. "
-        f"**Caveat:** we did not measure the error of the timings. We assume that ±{TIMING_ERROR} in log₁₀ of the ratio is one standard error, "
+        f"**Caveat:** all times are from one machine ({timed.manifest['hardware']}), and the paper's are from a GPU. We assume that ±{TIMING_ERROR} in log₁₀ of the ratio is one standard error, "
         "and that assumption decides which settings are too close to call. If the shadow models are "
         f"[trained in batches](../notebooks/cost.ipynb#how-much-cheaper), the ratio falls as low as {rounded(least)}."
     )

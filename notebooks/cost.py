@@ -2,47 +2,40 @@
 # # What it costs
 #
 # A score is useful because it needs one trained model, whereas an attack such as {term}`LiRA` needs hundreds of {term}`shadow models <shadow model>`.
-# This chapter measures the time that a score saves in each {term}`setting`.
+# This chapter measures the time that a score saves in each {term}`setting`, at the paper's size.
 #
-# We took the times during the recorded runs, and assume that they are accurate to about a factor of two. A time on a GPU is elapsed time. A time on a CPU
-# is summed over the cores, and the attacks always run on a CPU. The runs used [different hardware](../book/hardware.md), so compare times only within a row.
+# All settings were timed on one otherwise idle machine. Each time is the median of three runs after a warm-up. Training and passes through a large network
+# are timed on a few steps or records, and scaled up. We assume that the ratios hold to about a factor of two on similar hardware.
+# They can differ more on a GPU, which speeds up training more than it speeds up small scores. `mia benchmark cost` times your own machine.
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, to use instead of the recorded runs
 
 # %%
 from mia._wording import duration, rounded
-from mia.benchmark.runs import paper_runs
+from mia.benchmark import load_run
 from mia_book.analysis.summaries import costs
 from mia_book.drawing.display import say, show_table
-from mia_book.drawing.results import by_setting
 
-runs = paper_runs(results)
-
-
-def phases(run):
-    cost, seconds = costs(run), run.manifest["seconds"]
-    whole = seconds.get("full_influence_per_record")
-    return {
-        "Device": "GPU" if "cuda" in run.manifest["device"] else "CPU",
-        "One model": duration(cost["model"]),
-        "All shadow models": duration(cost["shadows"]),
-        **{
-            title: duration(seconds["attacks"].get(title.lower()))
-            for title in ("LiRA", "RMIA", "Shokri")
-        },
-        "Scores": duration(cost["scores"]),
-        "Full-network influence": duration(whole and whole * (run.manifest["pool"] // 2)),
-    }
-
-
-notes = " ".join(sorted({run.manifest.get("note", "") for run in runs.values()}))
+timed = load_run("cost", results=results)
+machine = (
+    f"{'one core of ' if timed.manifest['device'] == 'cpu' else ''}{timed.manifest['hardware']}"
+)
+table = costs(timed).set_index("title").rename_axis("Setting")
+PHASES = {
+    "model": "One model",
+    "shadows": "All shadow models",
+    "lira": "LiRA",
+    "rmia": "RMIA",
+    "scores": "Scores",
+    "full_influence": "Full-network influence, at least",
+}
 show_table(
-    by_setting(runs, phases),
+    table[list(PHASES)].map(duration, na_action="ignore").rename(columns=PHASES),
     "table-4",
-    "**Our version of the paper's table 4.** The time for each phase of the experiment. The main comparison is between the scores and training all shadow models. "
-    "The attacks' times exclude that training. The last two columns are for all members of one target model, and the time for full-network influence is extrapolated from a sample. "
-    f"For a probe, the time to run the frozen network is counted in both the shadow models and the scores. {notes}",
+    f"**Our version of the paper's table 4.** The time for each phase of the experiment, on {machine}. The main comparison is between the scores and training all 200 shadow models. "
+    "The attacks' times exclude that training. The last two columns are for all members of one target model. Full-network influence is counted as one Hessian-vector product for each member, the least that conjugate gradients need. "
+    "For a probe, the time to run the frozen network is counted in both the shadow models and the scores. We did not time Shokri's attack.",
 )
 
 # %% [markdown]
@@ -50,42 +43,27 @@ show_table(
 #
 # The saving depends on how the shadow models are trained, so we compare the scores with two ways of training them.
 #
-# - **Plain training** is the paper's way. Each model is trained separately, and the frozen network under a {term}`probe <last layer>` is run again in every epoch.
-#   We time a small part of such training and extrapolate.
-# - **Batched training** is this package's way. It runs a frozen network only once, and fits many small models together as one problem.
-#
-# On a CPU, the package still trains convolutional networks one at a time, and [speeds them up only a little](speed.ipynb#training-and-attacking).
-# Their recorded runs were faster than plain training because they used faster low-level routines (kernels), which are not part of the package.
-# The batched ratios below use the recorded times, so for these networks they include that gain.
-
+# - **Plain training** is the paper's way. Each model is trained separately, from a `DataLoader` and in float32, and the frozen network under a
+#   {term}`probe <last layer>` is run again in every epoch. The ridge regression is scikit-learn's.
+# - **Batched training** is this package's way, which the table above shows. It runs a frozen network only once, and fits many small models together as one problem.
+#   It trains convolutional networks in bfloat16 if the processor supports that format.
 
 # %%
-def ratios(run):
-    cost = costs(run)
-    return {
-        "One model, plain training": duration(cost["plain_model"]),
-        "Ratio, plain training": rounded(cost["plain_ratio"]),
-        "Ratio, batched training": rounded(cost["batched_ratio"]),
-    }
-
-
+ratios = {
+    "One model, plain training": table["plain_model"].map(duration),
+    "Ratio, plain training": table["plain_ratio"].map(rounded),
+    "Ratio, batched training": table["batched_ratio"].map(rounded),
+}
 show_table(
-    by_setting(runs, ratios),
+    table.assign(**ratios)[list(ratios)],
     "ratios",
-    "Each ratio is the time to train 200 shadow models divided by the time to score one target model. The ratios assume 200 shadow models even where a run trained fewer. With batched training, the scores save little or nothing on the two probes and the ridge regression.",
+    "Each ratio is the time to train 200 shadow models divided by the time to score one target model. A ratio below 1 means that the shadow models were the faster of the two.",
 )
-plain, batched = (
-    [costs(run)[f"{kind}_ratio"] for run in runs.values()] for kind in ("plain", "batched")
-)
+plain, batched = table["plain_ratio"], table["batched_ratio"]
 say(
-    f"Depending on the setting, scoring one model is {rounded(min(plain))} to {rounded(max(plain))} times faster than training 200 "
-    f"shadow models one by one, as the paper does. With our fastest way of training the shadow models, the factor is {rounded(min(batched))} to {rounded(max(batched))}. "
-    + (
-        "A factor below 1 means that the shadow models were the faster of the two. "
-        if min(batched) < 1
-        else ""
-    )
-    + "These timings are rough, and we assume that they are right to within a factor of two.",
+    f"Depending on the setting, scoring one model is {rounded(plain.min())} to {rounded(plain.max())} times faster than training 200 "
+    f"shadow models one by one, as the paper does. With our fastest way of training the shadow models, the factor is {rounded(batched.min())} to {rounded(batched.max())}. "
+    f"These times are from {machine}, and the long ones are scaled up from a few steps.",
     "cost-headline",
 )
 

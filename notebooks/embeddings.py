@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 
 import mia
-from mia._wording import duration
 from mia.auditing.results.words import REASONS, TOLERANCE
 from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
@@ -86,14 +85,6 @@ say(
 # $\sqrt{d_i^2 + \sum (d_i^{\text{table}})^2}$, where the sum runs over all embedding tables. By the Cauchy–Schwarz inequality, this is the largest distance that the layers can give when their shifts and their variances add up.
 #
 # The computation takes one backward pass, and stores three numbers for each token of each record. It applies equally to embeddings of categories in tabular data.
-
-# %%
-cost = tables["cost"].set_index("setting").loc["sst2-bert-tiny"]
-say(
-    f"For the {cost.records:,} training records of BERT-tiny, the backward pass took {duration(cost.tables)} and at most {cost.megabytes:.0f} MB for its arrays. One epoch of training on the same "
-    f"batches took {duration(cost.epoch)}. For the small word models, whose epochs take a fraction "
-    f"of a second, the pass took as long as {tables['cost'].eval('tables / epoch').max():.1f} epochs at most. All times are from a shared CPU core."
-)
 
 # %%
 run, data = runs["sst2-words"], None

@@ -9,12 +9,14 @@
 # The data is a magazine's survey of married women (Fair, 1978), and the model predicts whether a woman has had an affair. In such a
 # study, having taken part is itself sensitive. The survey is {term}`development data`. Our logistic regression has one feature for each
 # pair of answers, so a record with a rare pair of answers has high {term}`leverage`.
+# The page shows a recorded run, and runs the audits again if you change a parameter.
 
 # %% tags=["parameters", "show"]
 size: int = 1200  # the number of training records; the rest of the survey is held out
 above: float = 0.75  # the attack accuracy above which a record counts as exposed
 epsilon: float = 1.0  # the smaller privacy budget; the larger one is eight times this
 shadows: int = 64  # the number of shadow models in each real attack
+rerun: bool = False  # whether to run the audits even at the recorded parameters
 
 # %% tags=["show"]
 import warnings
@@ -66,21 +68,23 @@ def logistic(c=1):
     return LogisticRegression(C=c, max_iter=500)
 
 
-last = try_out("Logistic, C = 1", logistic(), pairs)
-try_out("Control, retrained", logistic(), pairs, seed=1, attack=False)
-for c in (0.1, 0.01):  # a smaller C regularises more
-    try_out(f"Logistic, C = {c}", logistic(c), pairs)
+def try_simple_fixes():
+    last = try_out("Logistic, C = 1", logistic(), pairs)
+    try_out("Control, retrained", logistic(), pairs, seed=1, attack=False)
+    for c in (0.1, 0.01):  # a smaller C regularises more
+        try_out(f"Logistic, C = {c}", logistic(c), pairs)
 
-rows = training
-for turn in (1, 2, 3):  # drop the exposed records, and train again
-    rows = np.setdiff1d(rows, last.check(above).exposed)
-    last = try_out(f"Dropped, round {turn}", logistic(), pairs, rows, attack=turn == 3)
-at_random = np.sort(np.random.default_rng(0).choice(size, len(rows), replace=False))
-try_out("Control, random drop", logistic(), pairs, at_random, attack=False)
+    rows = training
+    for turn in (1, 2, 3):  # drop the exposed records, and train again
+        rows = np.setdiff1d(rows, last.check(above).exposed)
+        last = try_out(f"Dropped, round {turn}", logistic(), pairs, rows, attack=turn == 3)
+    at_random = np.sort(np.random.default_rng(0).choice(size, len(rows), replace=False))
+    try_out("Control, random drop", logistic(), pairs, at_random, attack=False)
 
-for leaf in (1, 30):  # the least number of records in a leaf
-    forest = RandomForestClassifier(30, min_samples_leaf=leaf)
-    try_out(f"Forest, leaves of {leaf}", forest, answers)
+    for leaf in (1, 30):  # the least number of records in a leaf
+        forest = RandomForestClassifier(30, min_samples_leaf=leaf)
+        try_out(f"Forest, leaves of {leaf}", forest, answers)
+
 
 # %% [markdown]
 # The last fix is differential privacy, with [Opacus](https://opacus.ai), which clips each record's gradient and adds noise. The effect of
@@ -123,16 +127,16 @@ def train_privately(rows, seed, budget):
     return model
 
 
-with warnings.catch_warnings(action="ignore"):  # Opacus advises on use in production
-    for budget in budgets:
-        train = partial(train_privately, budget=budget)
-        audits[f"Private, ε = {budget:g}"] = mia.verify(
-            train(training, 0), inputs[:size], labels[:size], train=train, ids=training,
-            refits=8, epsilon=budget, delta=delta, holdout=(inputs[size:], labels[size:]),
-            shadows=shadows,
-        )  # fmt: skip
+def try_privacy():
+    with warnings.catch_warnings(action="ignore"):  # Opacus advises on use in production
+        for budget in budgets:
+            train = partial(train_privately, budget=budget)
+            audits[f"Private, ε = {budget:g}"] = mia.verify(
+                train(training, 0), inputs[:size], labels[:size], train=train, ids=training,
+                refits=8, epsilon=budget, delta=delta, holdout=(inputs[size:], labels[size:]),
+                shadows=shadows,
+            )  # fmt: skip
 
-compared = mia.compare(audits, above=above)
 
 # %% [markdown]
 # ## The price of each
@@ -143,11 +147,44 @@ compared = mia.compare(audits, above=above)
 # %%
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.style import BLACK, BLUE, GREEN, GREY, RED, panels, shared_legend
+from mia_book.recorded import recorded_tables
 
-# Each fix is compared with the model that it changes.
-forests = {name: audit for name, audit in audits.items() if name.startswith("Forest")}
-parts = compared.table.drop(list(forests)), mia.compare(forests, above=above).table
-table = pd.concat(part.assign(change=part["quality"] - part["quality"].iloc[0]) for part in parts)
+
+def attack(audit):
+    found = audit.info["verification"]
+    errors = [group["predicted"] - group["measured"] for group in found["bands"]]
+    too_low = min(errors) < -0.05 or found["missed"]
+    return {
+        "Top 1%, predicted": found["bands"][0]["predicted"],
+        "Top 1%, measured": found["bands"][0]["measured"],
+        "Largest error": max(errors, key=abs),
+        "Records missed": found["missed"],
+        "Audit was": "confirmed" if found["confirmed"] else "too low" if too_low else "too high",
+    }
+
+
+def try_all():
+    try_simple_fixes()
+    try_privacy()
+    # Each fix is compared with the model that it changes.
+    forests = {name: audit for name, audit in audits.items() if name.startswith("Forest")}
+    others = {name: audit for name, audit in audits.items() if name not in forests}
+    parts = [mia.compare(part, above=above).table for part in (others, forests)]
+    prices = pd.concat(
+        part.assign(change=part["quality"] - part["quality"].iloc[0]) for part in parts
+    )
+    checked = [
+        {"Model": name, **attack(audit)}
+        for name, audit in audits.items()
+        if "verification" in audit.info
+    ]
+    return {"prices": prices.reset_index(), "verified": pd.DataFrame(checked)}
+
+
+tables = recorded_tables(
+    "mending", try_all, rerun, size=size, above=above, epsilon=epsilon, shadows=shadows
+)
+table = tables["prices"].set_index("name")
 figure, (axes,) = panels(1, height=3.8)
 remedies = {"Logistic": BLUE, "Forest": GREEN, "Dropped": RED, "Private": BLACK}
 for remedy, colour in remedies.items():
@@ -178,7 +215,9 @@ show_figure(
 shown = {
     "Records": table["count"],
     "Exposed": table["exposed"],
-    "Newly exposed": table["newly_exposed"].mask(table.index.isin([p.index[0] for p in parts])),
+    "Newly exposed": table["newly_exposed"].mask(
+        table.index.isin(["Logistic, C = 1", "Forest, leaves of 1"])
+    ),
     "Highest risk": table["highest"].map("{:.2f}".format),
     "AUC": table["quality"].map("{:.3f}".format),
     "Change in AUC": table["change"].map("{:+z.3f}".format),
@@ -242,22 +281,10 @@ say(
 
 
 # %%
-def attack(audit):
-    found = audit.info["verification"]
-    errors = [group["predicted"] - group["measured"] for group in found["bands"]]
-    too_low = min(errors) < -0.05 or found["missed"]
-    return {
-        "Top 1%, predicted": f"{found['bands'][0]['predicted']:.2f}",
-        "Top 1%, measured": f"{found['bands'][0]['measured']:.2f}",
-        "Largest error": f"{max(errors, key=abs):+.2f}",
-        "Records missed": found["missed"],
-        "Audit was": "confirmed" if found["confirmed"] else "too low" if too_low else "too high",
-    }
-
-
-checked = [name for name in table.index if "verification" in audits[name].info]
+FORMATS = {"Top 1%, predicted": "{:.2f}", "Top 1%, measured": "{:.2f}", "Largest error": "{:+.2f}"}
+verified = tables["verified"]
 show_table(
-    pd.DataFrame({name: attack(audits[name]) for name in checked}).T.rename_axis("Model"),
+    verified.assign(**{name: verified[name].map(form.format) for name, form in FORMATS.items()}),
     "verified",
     f"Attack accuracy as predicted and as measured with {shadows} shadow models, at half the training size. The error is the predicted minus "
     "the measured mean of a risk group. A record is missed if the attack did clearly better on it than predicted. An audit is "

@@ -7,9 +7,10 @@
 #
 # A score is a function from a `mia.benchmark.Target` to one number per member. Put yours in a file,
 # and name it in the parameter `function`, as in `mine.py:score`.
+# [The manual](../book/own_settings.md#your-own-score-on-your-own-table) does this on a table of your own.
 
 # %% tags=["parameters", "show"]
-setting: str = "digits"  # a setting that has a run
+setting: str = "digits"  # a setting that has a run, or the table or .toml file of your own run
 function: str | None = None  # FILE.py:NAME of your score, in place of the example
 targets: int | None = None  # target models, if fewer than the run's
 damping: float = 1.0  # the example's ridge, in units of the kernel's mean diagonal
@@ -72,16 +73,16 @@ import pandas as pd
 
 from mia.benchmark.headline import recall_noise, recalls
 from mia_book.analysis.summaries import size_of, standard_error
-from mia_book.drawing.display import say, show_table
+from mia_book.drawing.display import escaped, say, show_table
 from mia_book.drawing.results import summarised
 from mia_book.drawing.style import ATTACKS
 
 recorded = run.tables["recall"][run.tables["recall"]["target"].isin(yours["target"])]
 facts = run.manifest | {"targets": yours["target"].nunique()}
 both = replace(run, manifest=facts, tables={"recall": pd.concat([recorded, yours])})
-attacks = [name for name in ("lira", "lira-signed", "rmia", "shokri") if name in run.tables["asr"]]
+attacks = [name for name in run.tables["asr"] if name != "record"]
 rows = {
-    ATTACKS[name]: summarised(
+    ATTACKS.get(name, name): summarised(
         recalls(both, name),
         ["yours", "loss", "influence", "newton", "attack_accuracy"],
         recall_noise(run),
@@ -91,13 +92,13 @@ rows = {
 show_table(
     pd.DataFrame(rows).T.rename_axis("Attack"),
     "yours",
-    f"The share of each attack's most exposed 1% that a score ranks in its top 5%. {run.title}: {size_of(both)}. Compare the column “Your score” with the column “Newton”.",
+    f"The share of each attack's most exposed 1% that a score ranks in its top 5%. {escaped(run.title)}: {size_of(both)}. Compare the column “Your score” with the column “Newton”.",
 )
 found, noise = recalls(both, attacks[0])[["yours", "newton"]], recall_noise(run)
 gain = found["yours"] - found["newton"]
 error = standard_error(gain, lambda _: np.hypot(*map(noise, found.mean())))
 say(
-    f"Against {ATTACKS[attacks[0]]}, this score's recall minus the Newton score's is {gain.mean():+.2f} ± {error:.2f}. The second number is one "
+    f"Against {escaped(next(iter(rows)))}, this score's recall minus the Newton score's is {gain.mean():+.2f} ± {error:.2f}. The second number is one "
     "standard error. It treats the noise of the ground truth as independent for the two scores, so it is somewhat too large."
 )
 

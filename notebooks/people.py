@@ -8,6 +8,9 @@
 
 # %% tags=["parameters", "show"]
 count: int = 400  # the number of simulated patients in the example
+rerun: bool = (
+    False  # whether to run the attacks again, which takes minutes and needs the California data
+)
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
 
 # %% tags=["show"]
@@ -90,10 +93,10 @@ print(top[["records", "attack_accuracy", "highest_record"]].round(2))
 from mia.benchmark import load_run
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.style import GREEN, GREY, panels, shared_legend
-from mia_book.studies.people_accuracy import attack_cases
+from mia_book.studies.people_accuracy import measure_people
 
 AIM = 0.03
-tables = load_run("people", results=results).tables
+tables = (measure_people() if rerun else load_run("people", results=results)).tables
 means = tables["bands"].groupby(["data", "model", "band"], sort=False).mean()
 figure, grid = panels(2)
 for axes, (data, own) in zip(grid, means.groupby("data", sort=False), strict=True):
@@ -122,7 +125,11 @@ show_table(
     "Calibration and recall on development data, averaged over three target models. The error is a risk group's predicted minus its measured "
     "attack accuracy, and we show the largest in size. The audits of the forest and of boosting use eight refits, and the others use none.",
 )
-cost = tables["cost"].assign(ratio=lambda t: t["with_person"] / t["audit"])
+cost = (
+    load_run("audits", results=results)
+    .tables["people"]
+    .assign(ratio=lambda t: t["with_person"] / t["audit"])
+)
 slowest = cost.loc[cost["ratio"].idxmax()]
 say(
     f"An audit of people takes {cost['ratio'].min():.1f} to {slowest.ratio:.1f} times as long as an audit of rows. "
@@ -133,16 +140,16 @@ say(
 # ## Against counting rows
 #
 # A person with many rows has more effect on the model. So an even simpler baseline ranks people by their number of rows, and needs no
-# model at all. We run this comparison when the book is built, for the two kinds of model that are quickest to train.
+# model at all.
 
 # %%
 RANKINGS = {"person": "Audit of people", "count": "Number of rows", "row": "Worst row"}
-ranked = attack_cases(["Logistic", "Ridge"])["recall"]
+ranked = tables["recall"]
 recalls = ranked.groupby(["data", "model"], sort=False)[list(RANKINGS)].mean()
 show_table(
     recalls.rename(columns=RANKINGS).map("{:.2f}".format).rename_axis(["Data", "Model"]),
     "counting",
-    f"The recall of three rankings of people on development data, against an attack with {ranked['shadows'].min()} shadow models, averaged over "
+    "The recall of three rankings of people on development data, against the same attack, averaged over "
     "three target models. Ties are broken at random. A random ranking has a recall of 0.20.",
 )
 DATA = {
@@ -156,7 +163,7 @@ simulated, real = (recalls.loc[data].mean() for data in DATA)
 say(
     f"We compared audits of people with a real attack, for several kinds of model. Every risk group's "
     f"mean was predicted to within {AIM} for {counts}. The largest underestimate of a group's mean was {understated:.2f}. "
-    "For logistic and ridge regression, we also compared the audit's ranking with simply counting each person's rows. "
+    "We also compared the audit's ranking with simply counting each person's rows. "
     f"Of the most exposed 5% of the patients, the audit puts {simulated['person']:.0%} in its top 20%, counting visits puts "
     f"{simulated['count']:.0%} there, and ranking by each patient's most exposed visit {simulated['row']:.0%}. "
     f"On the districts, the same three shares are {real['person']:.0%}, {real['count']:.0%} and {real['row']:.0%}. "

@@ -232,7 +232,8 @@ say(
 # It uses 64 shadow models and writes no report.
 
 # %%
-cost, growth, wide = (run.tables[name] for name in ("cost", "growth", "wide"))
+timed = load_run("audits", results=results)
+cost, growth = timed.tables["refits"], timed.tables["growth"]
 table = pd.DataFrame(
     {
         "Model": cost["family"].map(FAMILIES),
@@ -248,15 +249,12 @@ if "sacroml" in cost:
 show_table(
     table,
     "cost",
-    f"The time of an audit with eight refits, without the one or two fits that check the recipe, on one core of {facts['hardware']}. The column “Audit, in fits” divides that time by the time of one fit. Where a fit is very quick, the audit's own computation is a large part of that time.",
+    f"The time of an audit with eight refits, with the fits that check the recipe, on one core of {timed.manifest['hardware']}. Each time is the median of three runs after a warm-up. The column “Audit, in fits” divides that time by the time of one fit. Where a fit is very quick, the audit's own computation is a large part of that time.",
 )
-small, large, wide = growth.iloc[0], growth.iloc[-1], wide.iloc[0]
+small, large = growth.iloc[0], growth.iloc[-1]
 say(f"""
 The audit's own computation grows linearly with the number of records. With naive Bayes, whose fits take little time, an audit of
 {small.records:,.0f} records took {duration(small.seconds)} and allocated {small.megabytes:.0f} MB. One of {large.records:,.0f} took {duration(large.seconds)} and {large.megabytes:.0f} MB.
-
-A linear model needs no refits even if it has very many features. With {wide.records:,.0f} sparse records of {wide.features:,.0f} features,
-the audit took {duration(wide.seconds)}, and the whole process used {wide.gigabytes:.1f} GB.
 """)
 
 # %% [markdown]

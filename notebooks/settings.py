@@ -147,11 +147,10 @@ def origin(run):
     }
 
 
-notes = " ".join(sorted({run.manifest.get("note", "") for run in runs.values()}))
 show_table(
     by_setting(runs, origin).assign(Setting=[run.title for run in runs.values()]),
     "hardware",
-    f"The hardware, numerical precision and code version of each recorded run. {notes}",
+    "The hardware, numerical precision and code version of each recorded run.",
 )
 reduced = [run.title for run in runs.values() if is_reduced(run)]
 on_gpu = sum("cuda" in run.manifest["device"] for run in runs.values())

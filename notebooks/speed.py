@@ -1,15 +1,15 @@
 # %% [markdown]
 # # Speed and memory
 #
-# Use this page to estimate how much time and memory `mia` needs for your model. The timings come from one run on an otherwise idle
+# Use this page to estimate how much time and memory `mia` needs for your model. Each time is the median of three runs after a warm-up, on an otherwise idle
 # machine. The scores are timed on random inputs, because the time does not depend on the values. To measure your own machine, run
 # `mia run speed -p measure True`.
 #
 # The times for scores cover the {term}`last layer` only. An audit also runs your model over the records, and each {term}`refit` costs
-# about as much as training your model once.
+# about as much as training your model once. [The chapter on cost](cost.ipynb) times training and the attacks.
 
 # %% tags=["parameters"]
-measure: bool = False  # measure again on this machine, which takes about ten minutes
+measure: bool = False  # measure again on this machine, which takes about a quarter of an hour
 shrink: int = 1  # divide the sizes by this number, for a quick trial
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
@@ -149,34 +149,6 @@ show_table(
     ),
     "kronecker",
     "Agreement of the Kronecker approximation with the exact scores, for the first target model of each setting. Each value is the share of the exact score's top 1% that is in the approximate score's top 5%, so 1 is best. The approximation affects the attack accuracy most.",
-)
-
-# %% [markdown]
-# ## Training and attacking
-#
-# Rerunning the book's experiments means training many {term}`shadow models <shadow model>` and attacking them with {term}`LiRA`. The table
-# compares `mia`'s trainer with a plain loop, which trains one model at a time from a `DataLoader`, in float32. For probes, both read the same
-# cached features. `mia` trains several probes or multilayer perceptrons (MLPs) at once. It trains convolutional networks with a
-# channels-last memory layout and cheaper dropout, and in bfloat16 if the processor supports that format.
-
-# %%
-training, attack = run.tables["training"], run.tables["attack"].iloc[0]
-table = pd.DataFrame({
-    "Recipe": training["setting"],
-    "Pool": training["pool"].map("{:,}".format),
-    "Epochs": training["epochs"],
-    "Trained together": training["together"],
-    "mia": training["mia"].map(duration),
-    "Plain loop": training["plain"].map(duration),
-    "Speed-up": (training["plain"] / training["mia"]).map("{:.1f}".format),
-})  # fmt: skip
-show_table(
-    table,
-    "training",
-    f"Training time per model, on {machine}, {'with' if facts['bfloat16'] else 'without'} bfloat16. The large speed-ups come from training many models together.",
-)
-say(
-    f"Running LiRA and computing every record's attack accuracy takes {duration(attack['seconds'])} for {attack['models']:,.0f} models × {attack['records']:,.0f} records."
 )
 
 # %% [markdown]

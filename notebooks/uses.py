@@ -2,7 +2,7 @@
 # # Canaries and onions
 #
 # The paper suggests two uses for its scores, but tests neither: choosing records for a privacy audit, and studying what happens
-# when exposed records are removed. We try each in a small experiment, which runs when the book is built. In both, we choose records
+# when exposed records are removed. We try each in a small experiment. The page shows a recorded run, and runs the experiments again if you change a parameter. In both, we choose records
 # with {term}`target models <target model>`, and attack those records with {term}`shadow models <shadow model>` that had no part in the
 # choice. Every model is trained on a random half of the {term}`pool`. The score is our
 # [predicted](attack_accuracy.ipynb) {term}`attack accuracy`.
@@ -14,10 +14,11 @@ targets: int = 8  # the number of target models for each pool
 canaries: int = 20  # the number of canaries of each kind
 removed: float = 0.05  # the share of the pool to remove
 seed: int = 0  # the random seed of every split and every random choice
+rerun: bool = False  # whether to run the experiments even at the recorded parameters
 
 # %%
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,7 @@ from mia.training.ensemble import Ensemble
 from mia.training.store import default_store
 from mia_book.drawing.display import escaped, say, show_figure, show_table
 from mia_book.drawing.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, panels, shared_legend
+from mia_book.recorded import recorded_tables
 
 chosen, pool = load_pool(setting, "reduced", shadows=shadows, targets=targets)
 if not (1 <= canaries <= len(pool) // 2 and 1 <= removed * len(pool) <= len(pool) / 2):
@@ -39,7 +41,8 @@ if not (1 <= canaries <= len(pool) // 2 and 1 <= removed * len(pool) <= len(pool
         "canaries, and the share removed, must come to at least one record and at most half of the pool."
     )
 attack = "lira" if pool.class_names else "lira-signed"
-generator, device = np.random.default_rng(seed), resolve_device()
+device = resolve_device()
+shared = {"setting": setting, "shadows": shadows, "targets": targets, "seed": seed}
 label = f"{escaped(chosen.title)} (reduced scale): {len(pool):,} records, {shadows} shadow models, {targets} target models"
 
 
@@ -56,8 +59,7 @@ def study(records):
 
 
 everyone = np.arange(len(pool))
-whole, predicted = study(everyone)
-before = pd.Series(whole.success(attack))
+whole_pool = cache(partial(study, everyone))
 
 # %% [markdown]
 # ## Choosing canaries
@@ -77,7 +79,7 @@ before = pd.Series(whole.success(attack))
 # Besides the attack accuracy, we report the {term}`true-positive rate` (TPR) at a false-positive rate (FPR) of 1%.
 
 # %%
-rates, curves, rows = np.geomspace(1e-3, 1, 40), {}, {}
+rates = np.geomspace(1e-3, 1, 40)
 MEASURES = {"Attack accuracy": success_rate, "TPR at 1% FPR": partial(tpr_at_fpr, fpr=0.01)}
 
 
@@ -109,24 +111,36 @@ def summary(measure, guesses):
     return mean_and_spread(found, lambda _: noise)
 
 
-# The loss falls as this signal rises, so both give the same order.
-signals = pd.DataFrame(Shadows(whole.ensemble, "target", 0, targets).signal("lira").T)
-own = [column.dropna() for _, column in predicted.items()]
-kinds = {
-    "Highest score": (whole, [each.nlargest(canaries).index for each in own]),
-    "Highest loss": (whole, [signals.loc[e.index, e.name].nsmallest(canaries).index for e in own]),
-    "Random": (whole, [each.sample(canaries, random_state=generator).index for each in own]),
-    "Mislabelled": mislabelled(),
-}
-found = {}
-for name, (models, picks) in kinds.items():
-    ratios, _ = models.scores(attack)
-    guesses = [(ratios[:, pick], models.members[:, pick]) for pick in picks]
-    curves[name] = np.mean([tpr_at_fpr(*each, rates) for each in guesses], axis=0)
-    rows[name] = {title: summary(measure, guesses) for title, measure in MEASURES.items()}
-    found[name] = np.mean([tpr_at_fpr(*each, 0.01) for each in guesses])
+def attack_canaries():
+    (whole, predicted), generator = whole_pool(), np.random.default_rng(seed)
+    # The loss falls as this signal rises, so both give the same order.
+    signals = pd.DataFrame(Shadows(whole.ensemble, "target", 0, targets).signal("lira").T)
+    own = [column.dropna() for _, column in predicted.items()]
+    kinds = {
+        "Highest score": (whole, [each.nlargest(canaries).index for each in own]),
+        "Highest loss": (
+            whole,
+            [signals.loc[e.index, e.name].nsmallest(canaries).index for e in own],
+        ),
+        "Random": (whole, [each.sample(canaries, random_state=generator).index for each in own]),
+        "Mislabelled": mislabelled(),
+    }
+    curves, rows = {}, []
+    for name, (models, picks) in kinds.items():
+        ratios, _ = models.scores(attack)
+        guesses = [(ratios[:, pick], models.members[:, pick]) for pick in picks]
+        curves[name] = np.mean([tpr_at_fpr(*each, rates) for each in guesses], axis=0)
+        cells = {title: summary(measure, guesses) for title, measure in MEASURES.items()}
+        rate = np.mean([tpr_at_fpr(*each, 0.01) for each in guesses])
+        rows.append({"Canaries": name, **cells, "rate": rate})
+    return {"kinds": pd.DataFrame(rows), "roc": pd.DataFrame(curves)}
+
+
+tables = recorded_tables("canaries", attack_canaries, rerun, **shared, canaries=canaries)
+kinds, curves = tables["kinds"].set_index("Canaries"), tables["roc"]
+found = kinds.pop("rate")
 show_table(
-    pd.DataFrame(rows).T.rename_axis("Canaries"),
+    kinds,
     "canaries",
     f"LiRA's success on {canaries} canaries of each kind. Higher values mean better canaries. The ± is one standard deviation, over "
     "the target model that chose the canaries and over resampled shadow models. There is only one set of mislabelled canaries, so its ± "
@@ -169,12 +183,26 @@ show_figure(
 
 # %%
 count = round(removed * len(pool))
-risk = predicted.mean(axis=1).fillna(0.5)  # the few records in no target's half stay
-peeled, repredicted = study(kept := np.setdiff1d(everyone, risk.nlargest(count).index))
-after = pd.Series(peeled.success(attack), kept)
-others = np.sort(generator.permutation(everyone)[count:])
-control = pd.Series(study(others)[0].success(attack), others)
 
+
+def peel():
+    whole, predicted = whole_pool()
+    risk = predicted.mean(axis=1).fillna(0.5)  # the few records in no target's half stay
+    peeled, repredicted = study(kept := np.setdiff1d(everyone, risk.nlargest(count).index))
+    others = np.sort(np.random.default_rng([seed, 2]).permutation(everyone)[count:])
+    columns = {
+        "risk": risk,
+        "before": pd.Series(whole.success(attack)),
+        "after": pd.Series(peeled.success(attack), kept),
+        "control": pd.Series(study(others)[0].success(attack), others),
+        "predicted_rise": repredicted.mean(axis=1) - predicted.mean(axis=1),
+    }
+    return {"measured": pd.DataFrame(columns)}
+
+
+records = recorded_tables("onion", peel, rerun, **shared, removed=removed)["measured"]
+risk, before, after, control = (records[n].dropna() for n in ("risk", "before", "after", "control"))
+kept, others = after.index, control.index
 depth = risk[kept].rank(ascending=False, method="first") / count
 layers = pd.cut(depth, [0, 1, 2, 4, 8, np.inf], labels=["1", "2", "3–4", "5–8", "The rest"])
 figure, (axes,) = panels(height=2.9)
@@ -201,9 +229,7 @@ show_figure(
     f"Error bars are two standard errors. {label}.",
     "Pairs of bars for five groups of records. The bars are highest for the first layers after the most exposed records were removed.",
 )
-rises = pd.DataFrame(
-    {"predicted": repredicted.mean(axis=1) - predicted.mean(axis=1), "measured": after - before}
-).dropna()
+rises = pd.DataFrame({"predicted": records["predicted_rise"], "measured": after - before}).dropna()
 HIGH = 0.8
 say(
     f"We count the records with a measured attack accuracy of {HIGH} or more. In the whole pool, the count is {(before >= HIGH).sum()}. "

@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with: {python-version: "3.11", cache: pip}
-      - run: make book OPTIONS="-p records.download true -p attack_accuracy.download true"
+      - run: make book OPTIONS="-p records.download true"
       - uses: actions/upload-pages-artifact@v5
         with: {path: _build/html}
       - id: deploy

@@ -20,4 +20,4 @@ jobs:
         run: |
           cd dist
           zip -qr results.zip notebooks tables figures
-          gh release create "$GITHUB_REF_NAME" --generate-notes ./*.whl ./*.tar.gz ./*.zip book.pdf SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --generate-notes ./*.whl ./*.tar.gz ./*.zip book.pdf versions.txt SHA256SUMS

@@ -37,7 +37,6 @@ def run_benchmark(
     setting : str
         A built-in setting's name, the path of a .toml setting, or the path of a table.
     scale : "reduced" or "paper"
-        "cpu" is another name for "reduced".
     pool, shadows, targets : int, optional
         In place of the setting's own.
     check_shadows : int, optional

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mia._devices import device_seconds, hardware_name
+from mia._devices import hardware_name
 from mia._progress import progress
 from mia.auditing.exposure.law import EXPOSURE
 from mia.benchmark import prediction
@@ -18,9 +17,8 @@ from mia.benchmark.comparison import SHOWN_SCORES, Tables, compare
 from mia.benchmark.ground_truth import attack_shadows, kept_ground_truth, law_attack, model_counts
 from mia.benchmark.influence_samples import sampled_influence
 from mia.benchmark.own_attack import Attack
-from mia.benchmark.plain import plain_seconds
 from mia.benchmark.runs import Run, provenance
-from mia.benchmark.settings import Setting
+from mia.benchmark.settings import Setting, is_table
 from mia.benchmark.shadows import Shadows
 from mia.benchmark.targets import open_target
 from mia.training.ensemble import Ensemble, local_device
@@ -61,11 +59,14 @@ class Experiment:
         departures = [f"{name} = {value}" for name, value in setting.changes.items()]
         if setting.ours:
             departures.append(f"Our own choice: {', '.join(setting.ours)}")
+        path = str(Path(setting.data).resolve())
+        table = {"path": path, "target": setting.target, "task": setting.task}
         return {
             "setting": setting.name,
             "title": setting.title,
             "scale": setting.scale,
             "data": Path(setting.data).name,
+            "table": table if is_table(setting.data) else None,
             "pool": len(dataset),
             "shadows": setting.shadows,
             "targets": setting.targets,
@@ -86,14 +87,11 @@ class Experiment:
         If a stage after the attacks fails, the run has the rest, unless `strict` raises the error.
         """
         setting, ensemble, data = self.setting, self.ensemble, self.ensemble.data
-        clock, steps = partial(device_seconds, self.device), 5 if data.inputs.ndim == 4 else 50
-        plain = plain_seconds(setting.recipe, data, self.device, clock, steps)
         targets = ensemble.models("target", setting.targets)
         facts = [model.facts for model in ensemble.models("shadow", setting.shadows)]
         tables, attack_seconds = attack_shadows(setting, ensemble, self.attacks, self.own_attacks)
         seconds = {
-            "model": float(np.mean([each["seconds"] for each in facts])),
-            "plain_model": plain,
+            "model": float(np.median([each["seconds"] for each in facts])),
             "backbone": data.seconds,
             "attacks": attack_seconds,
         }
@@ -107,7 +105,7 @@ class Experiment:
             if stages:
                 samples = zip(sampled_influence(setting, ensemble, targets), scored, strict=False)
                 joined = pd.concat(s.join(table[SHOWN_SCORES], on="record") for s, table in samples)
-                seconds["full_influence_per_record"] = float(joined.pop("seconds").mean())
+                seconds["full_influence_per_record"] = float(joined.pop("seconds").median())
                 tables["influence"] = joined.reset_index(drop=True)
         except Exception as error:  # whatever it is, hours of work came before it
             if strict:
@@ -136,7 +134,7 @@ class Experiment:
         truth = kept_ground_truth(earlier)
         if "precision" in earlier.tables and "laws" not in truth:
             warnings.warn(
-                "Release 0.1.0 kept too little of this run's shadows to measure precision and the "
+                "This run kept too little of its shadows to measure precision and the "
                 "true-positive rate for new scores, so the new run lacks those two.",
                 stacklevel=2,
             )

@@ -75,12 +75,18 @@ def curvature(
     return lambda v: _flat(back(outputs, parameters, back(slopes, outputs, back(pulled, probe, v))))
 
 
-def _gradients(network: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """Return the gradient of each record's loss, as records × parameters."""
+def _gradients(
+    network: nn.Module,
+    inputs: torch.Tensor,
+    targets: torch.Tensor,
+    device: torch.device | None = None,
+) -> torch.Tensor:
+    """Return the gradient of each record's loss, as records × parameters, on `device`."""
     parameters = list(network.parameters())
-    rows = parameters[0].new_empty(len(inputs), sum(each.numel() for each in parameters))
+    width = sum(each.numel() for each in parameters)
+    rows = parameters[0].new_empty(len(inputs), width, device=device)
     for row, x, y in zip(rows, inputs.split(1), targets.split(1), strict=True):
-        row[:] = _flat(torch.autograd.grad(record_losses(network(x), y, 0.0).sum(), parameters))
+        row.copy_(_flat(torch.autograd.grad(record_losses(network(x), y, 0.0).sum(), parameters)))
     return rows
 
 
@@ -137,6 +143,8 @@ def sketched_influence(
     rank: int,
     *,
     damping: float = DAMPING,
+    records_at_once: int | None = None,
+    kept_on: torch.device | None = None,
 ) -> tuple[np.ndarray, float]:
     """Approximate `full_influence` for the Gauss–Newton matrix G, from `rank` shared products.
 
@@ -145,16 +153,30 @@ def sketched_influence(
     value is too low. With x = (FᵀF + damping × I)⁻¹g, the value of a gradient g is too high by at
     most xᵀ(G − FᵀF)x, which takes one more product.
 
+    To save memory, G can be summed over `records_at_once` records at a time, and the gradients and
+    the sketch can be `kept_on` another device than the network. Neither changes the values.
+
     Returns the values, and the largest such bound on a few records, as a share of the value.
     """
-    product = curvature(network.eval(), inputs[hessian_records], targets[hessian_records], True)
-    gradients = _gradients(network, inputs[records], targets[records])
+    network.eval()
+
+    def products(vectors: torch.Tensor) -> torch.Tensor:
+        images = torch.zeros_like(vectors)
+        parts = list(slices(len(hessian_records), records_at_once or len(hessian_records)))
+        for part in progress("Full-network influence", len(parts), "part", iterable=parts):
+            rows = hessian_records[part]
+            product = curvature(network, inputs[rows], targets[rows], True)
+            for image, vector in zip(images, vectors, strict=True):
+                image += product(vector.to(inputs.device)).to(image.device) * len(rows)
+            del product  # its graph must go before the next one is built
+        return images.div_(len(hessian_records))
+
+    gradients = _gradients(network, inputs[records], targets[records], kept_on)
     lengths = gradients.norm(dim=1).clamp_min(1e-15)
     gradients /= lengths[:, None]  # so that small gradients are served as well as large ones
     variances, axes = (part[..., -rank:] for part in _large_eigenpairs(gradients @ gradients.T))
     basis = (axes / variances.sqrt()).T @ gradients
-    with progress("Full-network influence", None, "product", iterable=basis) as vectors:
-        images = torch.stack([product(vector) for vector in vectors])
+    images = products(basis)
     curvatures, axes = _large_eigenpairs(basis @ images.T)
     factor = (axes / curvatures.sqrt()).T @ images
     inner = factor @ factor.T
@@ -163,7 +185,7 @@ def sketched_influence(
     weights = torch.linalg.solve(inner, along.T).T  # by the Woodbury identity
     values = (gradients.norm(dim=1).square() - (along * weights).sum(1)) / damping
     solutions = (gradients[:RECORDS_CHECKED] - weights[:RECORDS_CHECKED] @ factor) / damping
-    gaps = torch.stack([x @ product(x) - (factor @ x).square().sum() for x in solutions])
+    gaps = (solutions * products(solutions)).sum(1) - (solutions @ factor.T).square().sum(1)
     bound = float((gaps / values[: len(gaps)].clamp_min(1e-30)).abs().max())
     return (values.double() * lengths.double().square()).cpu().numpy(), bound
 

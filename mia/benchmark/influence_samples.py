@@ -9,15 +9,17 @@ import pandas as pd
 import torch
 from torch import nn
 
-from mia._devices import device_seconds, resolve_device
+from mia._devices import device_seconds, free_bytes, resolve_device
 from mia.benchmark import full_influence as solvers
 from mia.benchmark.settings import Setting
 from mia.training.ensemble import Ensemble
 from mia.training.grouping import fitting_on_gpu, record_bytes
-from mia.training.networks import restore
+from mia.training.networks import build, restore
 from mia.training.recipe import ModelId
 from mia.training.store import Trained, read_arrays, write_arrays
 from mia.training.trainer import RecipeTrainer
+
+_GRAPH_COPIES = 5  # a Gauss–Newton product holds at most this many times a record's activations
 
 
 def expected_products(setting: Setting, members: int) -> int:
@@ -49,6 +51,38 @@ def products_at_once(
     return fitting_on_gpu(3 * hessian_records * record_bytes(network, trainer.data), device)
 
 
+def sketch_bytes(network: nn.Module, records: int, rank: int) -> int:
+    """Return the size of the records' gradients, and of the sketch's three matrices."""
+    rows = records + 3 * min(rank, records) + 4 * solvers.RECORDS_CHECKED
+    return rows * sum(weight.nbytes for weight in network.parameters())
+
+
+def needed_memory(setting: Setting, ensemble: Ensemble) -> int:
+    """Return the bytes of a setting's sketch, and refuse one that this machine cannot hold."""
+    if not (setting.influence_sample and setting.influence_rank):
+        return 0
+    network = build(setting.recipe, ensemble.data, ModelId(0, "target", 0))
+    records = min(setting.influence_sample, len(ensemble.dataset) // 2)
+    needed = sketch_bytes(network, records, setting.influence_rank)
+    if not ensemble.client:  # workers have memory of their own
+        on_device = free_bytes(resolve_device(ensemble.device)) // 2
+        if needed > (free := max(on_device, free_bytes(torch.device("cpu")))):
+            raise MemoryError(
+                f"Full-network influence needs {needed / 1e9:.1f} GB for its sketch, and "
+                f"{free / 1e9:.1f} GB is free. Free some memory, or lower influence_sample."
+            )
+    return needed
+
+
+def _sketch_memory(held: int, per_record: int, device: torch.device) -> dict[str, Any]:
+    """Choose where a sketch of `held` bytes is kept, and how many records are differentiated at
+    once. The sketch may take half of the free memory, and the records half of what is left."""
+    free = free_bytes(device)
+    kept_on = device if held <= free / 2 else torch.device("cpu")
+    left = free - held if kept_on == device else free
+    return {"kept_on": kept_on, "records_at_once": max(1, left // 2 // per_record)}
+
+
 def _sample(
     trainer: RecipeTrainer, model: ModelId, weights: dict[str, np.ndarray], sizes: list[int]
 ) -> dict[str, Any]:
@@ -57,10 +91,12 @@ def _sample(
     records, for_hessian = samples(model, len(data.targets), sizes[:2])
     network = restore(trainer.recipe, data, weights)
     at_once = products_at_once(trainer, network, len(for_hessian), device)
+    per_record = _GRAPH_COPIES * record_bytes(network, data)
     arguments = network.to(device), *data.tensors(device), records, for_hessian
     began = device_seconds(device)
     if rank:
-        values, bound = solvers.sketched_influence(*arguments, rank)
+        memory = _sketch_memory(sketch_bytes(network, len(records), rank), per_record, device)
+        values, bound = solvers.sketched_influence(*arguments, rank, **memory)
         result: dict[str, Any] = {
             "values": values,
             "rank": rank,

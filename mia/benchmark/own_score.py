@@ -12,9 +12,10 @@ from torch import nn
 
 from mia._devices import resolve_device
 from mia.benchmark.comparison import ranking_tables, score_pairs
+from mia.benchmark.pools import load_data
 from mia.benchmark.runs import Run
 from mia.benchmark.targets import open_target
-from mia.training.datasets import load_dataset, take_pool
+from mia.training.datasets import take_pool
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import Recipe
 from mia.training.store import default_store
@@ -55,21 +56,28 @@ def evaluate_score(
     targets: int | None = None,
     device: str = "auto",
     store: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
+    target_column: str | None = None,
 ) -> pd.DataFrame:
     """Train a run's targets, and no shadows, and hold `score` against its success rates.
 
     `score` takes a `Target` and returns one number per member, higher for the more exposed.
     The result has the columns of the run's ``recall`` table, with "yours" as the score's name.
+
+    A run on your own table knows where that table was, and which column it predicts. If the table
+    has moved, or the run's manifest has no ``table``, pass its path as `data`, and `target_column`.
     """
     facts = run.manifest
     if targets is not None and (type(targets) is not int or targets < 1):
         raise ValueError(f"targets must be a whole number above 0, got {targets!r}.")
-    dataset = take_pool(load_dataset(facts["data"]), facts["pool"])
+    table = facts.get("table") or {"path": facts["data"], "target": None, "task": "auto"}
+    whole = load_data(str(data or table["path"]), target_column or table["target"], table["task"])
+    dataset = take_pool(whole, min(facts["pool"], len(whole)))
     if dataset.fingerprint != facts["fingerprint"]:
         raise ValueError(
             f"This copy of {facts['data']} has the fingerprint {dataset.fingerprint[:12]} and the "
             f"run's had {facts['fingerprint'][:12]}, so its ground truth is about other records. "
-            f"Use the run's data, or make a run on yours with `mia benchmark {facts['setting']}`."
+            "Use the run's data, or make a run on yours with `mia benchmark`."
         )
     recipe, chosen = Recipe.from_mapping(facts["recipe"]), resolve_device(device)
     ensemble = Ensemble(dataset, recipe, Path(store or default_store()), facts["seed"], device)

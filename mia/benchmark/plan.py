@@ -1,8 +1,6 @@
 """What a run will download, the disk that it needs, and its time from a few timed steps."""
 
 import tempfile
-import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from mia._devices import median_seconds
 from mia._extras import require
 from mia.attacks import lira
 from mia.benchmark.experiment import Experiment
 from mia.benchmark.ground_truth import model_counts
-from mia.benchmark.influence_samples import expected_products
+from mia.benchmark.influence_samples import expected_products, needed_memory
 from mia.benchmark.settings import Setting
 from mia.training.datasets import SOURCES
 from mia.training.download import needs_download
@@ -43,6 +42,7 @@ class Cost(NamedTuple):
 
     seconds: float
     megabytes: float  # more in the store
+    memory: int  # bytes, for the sketch of full-network influence
 
 
 def downloads(setting: Setting) -> dict[str, float | None]:
@@ -55,13 +55,6 @@ def downloads(setting: Setting) -> dict[str, float | None]:
         if not hub.try_to_load_from_cache(backbone, "model.safetensors"):
             found[f"https://huggingface.co/{backbone}"] = _BACKBONE_MEGABYTES.get(backbone)
     return found
-
-
-def _timed(work: Callable[[], object]) -> float:
-    """Return the wall-clock seconds of `work`, which must wait for its device."""
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def _encoded(experiment: Experiment) -> tuple[Encoded, float]:
@@ -82,20 +75,15 @@ def _encoded(experiment: Experiment) -> tuple[Encoded, float]:
     return replace(data, inputs=inputs, targets=dataset.targets), seconds
 
 
-def _training(trainer: RecipeTrainer, count: int) -> tuple[float, float]:
+def training_rates(trainer: RecipeTrainer, count: int) -> tuple[float, float]:
     """Time a few steps. Return one model's seconds to set up, and to train on one record once."""
     recipe, data = trainer.recipe, trainer.data
     steps = 2 if data.inputs.ndim == 4 else 16
     rows = slice(None if recipe.model == "ridge" else 2 * steps * recipe.batch_size)
     data = replace(data, inputs=data.inputs[rows], targets=data.targets[rows])
     models = [ModelId(0, "shadow", n) for n in max(trainer.groups("shadow", count), key=len)]
-    _, one, three = (  # the first warms up
-        _timed(
-            partial(RecipeTrainer(replace(recipe, epochs=n), data, trainer.device).train, models)
-        )
-        / len(models)
-        for n in (1, 1, 3)
-    )
+    trainers = (RecipeTrainer(replace(recipe, epochs=n), data, trainer.device) for n in (1, 3))
+    one, three = (median_seconds(partial(each.train, models)) / len(models) for each in trainers)
     if recipe.model == "ridge":
         return one, 0.0
     epoch = max(three - one, three / 10) / 2  # noise must not make it negative
@@ -106,7 +94,7 @@ def _attacking(experiment: Experiment, models: int) -> float:
     """Estimate the seconds to attack `models` shadows, and to compare the scores with that."""
     setting, dataset = experiment.setting, experiment.ensemble.dataset
     signals = np.random.default_rng(0).normal(size=(200, 2000))
-    unit = _timed(lambda: lira(signals, signals[::-1] > 0)) / signals.size
+    unit = median_seconds(lambda: lira(signals, signals[::-1] > 0)) / signals.size
     guesses = setting.shadows * len(dataset)
     shared = _PER_GUESS * (guesses * len(experiment.attacks) + models * len(dataset) / 2)
     alone = _PER_SCORED_RECORD * setting.targets * len(dataset) / 2
@@ -119,7 +107,7 @@ def _attacking(experiment: Experiment, models: int) -> float:
 def _scoring(features: int, data: Encoded, device: torch.device) -> float:
     """Return seconds for one target's Hessians, at this device's rate for float64 products."""
     matrix = torch.ones(1024, 1024, dtype=torch.float64, device=device)
-    each = min(_timed(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(2)) / (2 * 1024**3)
+    each = median_seconds(lambda: matrix @ matrix) / (2 * 1024**3)
     side = (features + 1) * max(data.classes - 1, 1)
     return 10 * each * side**2 * (len(data.targets) / 2 + side)  # about ten passes over them
 
@@ -142,11 +130,11 @@ def cost(experiment: Experiment, rescore: bool = False) -> Cost:
     size = 4 * pool * (data.outputs * models + recipe.epochs / 2 * lacking["target"])
     size += lacking["target"] * sum(tensor.nbytes for tensor in weights.values())
     size += data.inputs.nbytes if seconds else 0
-    setup, each = _training(trainer, setting.shadows)
+    setup, each = training_rates(trainer, setting.shadows)
     # A pass forward costs a third of a training step, and a Hessian-vector product two steps.
     seen = models * pool * (recipe.epochs / 2 + 1 / 3)
     seen += lacking["target"] * pool * recipe.epochs / 6
     seen += 2 * expected_products(setting, pool // 2) * min(setting.hessian_sample, pool // 2)
     seconds += models * setup + seen * each + _attacking(experiment, models)
     seconds += setting.targets * _scoring(weights["head.weight"].shape[1], data, experiment.device)
-    return Cost(seconds, size / 1e6)
+    return Cost(seconds, size / 1e6, needed_memory(setting, experiment.ensemble))

@@ -8,9 +8,8 @@ import numpy as np
 from mia.auditing.notes import Kind
 from mia.auditing.tables.cells import NeedsFlag
 from mia.auditing.tables.design import design
-from mia.auditing.tables.sheets import SUFFIXES
 from mia.auditing.tables.table import read_table
-from mia.benchmark.settings import Setting, load_setting, make_setting
+from mia.benchmark.settings import Setting, is_table, load_setting, make_setting, setting_name
 from mia.training.datasets import Dataset, load_dataset, take_pool
 
 _TABLE_RECIPES = {
@@ -18,10 +17,6 @@ _TABLE_RECIPES = {
     # With no hidden layer this is logistic regression.
     "classification": {"model": "mlp", "learning_rate": 0.05, "weight_decay": 1e-3, "epochs": 60},
 }
-
-
-def _is_table(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
 
 
 def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:
@@ -44,22 +39,23 @@ def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:
     return Dataset(path.stem, inputs, numbers, tuple(map(str, names)), notes)
 
 
+def load_data(data: str, target: str | None, task: str) -> Dataset:
+    """Return a built-in data set, or a table that predicts its column `target`."""
+    return _table_dataset(Path(data), target, task) if is_table(data) else load_dataset(data)
+
+
 def load_pool(
     name: str, scale: str, target_column: str | None = None, **overrides: Any
 ) -> tuple[Setting, Dataset]:
     """Return a built-in setting, a .toml file or a table, with the records it trains on."""
-    if _is_table(name):
-        dataset = _table_dataset(Path(name), target_column, "auto")
+    if is_table(name):
+        dataset = load_data(name, target_column, "auto")
         recipe = _TABLE_RECIPES["classification" if dataset.class_names else "regression"]
-        entry = {"data": Path(name).name, "title": dataset.name, "recipe": recipe}
-        label = "".join(letter if letter.isalnum() else "-" for letter in dataset.name)
-        setting = make_setting(f"table-{label}", entry, scale, **overrides)
+        entry = {"data": name, "target": target_column, "title": dataset.name, "recipe": recipe}
+        setting = make_setting(setting_name(name), entry, scale, **overrides)
     else:
         setting = load_setting(name, scale, target=target_column or None, **overrides)
-        if _is_table(setting.data):
-            dataset = _table_dataset(Path(setting.data), setting.target, setting.task)
-        else:
-            dataset = load_dataset(setting.data)
+        dataset = load_data(setting.data, setting.target, setting.task)
     if len(dataset) < 8:
         raise ValueError(f"{dataset.name} has {len(dataset)} records. A benchmark needs 8 or more.")
     return setting, take_pool(dataset, setting.pool)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mia.benchmark.experiment import Experiment
 from mia.benchmark.ground_truth import model_counts
+from mia.benchmark.influence_samples import needed_memory
 from mia.training.datasets import Dataset
 
 _POOL, _SHADOWS, _CLASSES = 48, 4, 3
@@ -33,6 +34,7 @@ def rehearse(experiment: Experiment) -> None:
     """Run and save a tiny copy of `experiment` on its own device, if it has models to train."""
     if not any(experiment.lacking().values()):
         return
+    needed_memory(experiment.setting, experiment.ensemble)  # which a tiny run would not show
     setting, recipe = experiment.setting, replace(experiment.setting.recipe, epochs=1)
     setting = replace(
         setting,

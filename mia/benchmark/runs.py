@@ -16,10 +16,11 @@ import pandas as pd
 
 from mia._files import PACKAGE, check_writable, replacing_folder, sources_folder
 from mia._version import __version__
-from mia.benchmark.settings import SCALES, paper_settings, stored_scale
+from mia.benchmark.settings import SCALES, paper_settings, setting_name
 
-FORMAT = 1
-_AS_PARQUET = ("asr", "curves", "scores", "influence", "laws")
+FORMAT = 2
+_REDUCED_IN_FORMAT_1 = "cpu"  # in the manifest, and as the folder's name
+_AS_PARQUET = ("asr", "curves", "scores", "influence", "laws", "measured")
 _IDENTITY = ("fingerprint", "recipe", "seed", "shadows", "targets")
 
 
@@ -87,7 +88,7 @@ class Run:
 def _identity(folder: Path) -> str:
     """Return a digest of what was run, and not of what came out."""
     facts = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
-    keys = ("format", *_IDENTITY, "check_shadows", "hessian_sample", "overrides", "hardware")
+    keys = (*_IDENTITY, "check_shadows", "hessian_sample", "overrides", "parameters", "hardware")
     what = [[facts.get(key) for key in keys], sorted(facts.get("seconds", {}).get("attacks", ()))]
     what.append(sorted(path.name for path in folder.iterdir()))
     return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:8]
@@ -133,15 +134,27 @@ def provenance() -> dict[str, Any]:
     return {"versions": versions | {name: version(name) for name in libraries}, "commit": commit}
 
 
+def _manifest(folder: Path) -> dict[str, Any]:
+    """Read a run's manifest, in today's format."""
+    manifest: dict[str, Any] = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
+    if manifest["format"] > FORMAT:
+        raise ValueError(
+            f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}. "
+            "Upgrade."
+        )
+    if manifest["scale"] == _REDUCED_IN_FORMAT_1:
+        manifest["scale"] = "reduced"
+    return manifest | {"format": FORMAT}
+
+
 def _find(setting: str, scale: str | None, results: str | os.PathLike[str] | None) -> Path | None:
     if results and not Path(results).is_dir():
         raise FileNotFoundError(f"There is no folder {results}. Name one that holds your runs.")
     roots = [Path(results)] if results else []
-    folders = (
-        root / setting / s
-        for root in (*roots, recorded_folder())
-        for s in ([stored_scale(scale)] if scale else SCALES)
-    )
+    names = [scale] if scale else [*SCALES]
+    if "reduced" in names:
+        names.append(_REDUCED_IN_FORMAT_1)
+    folders = (root / setting / name for root in (*roots, recorded_folder()) for name in names)
     return next((folder for folder in folders if (folder / "manifest.json").is_file()), None)
 
 
@@ -151,19 +164,15 @@ def load_run(
     """Open a setting's recorded run, at the largest scale there is unless `scale` names one.
 
     A run in the folder `results`, such as "runs", is taken in place of the recorded one.
+    `setting` is a name, or the table or .toml file that the run was made from.
     """
-    if (folder := _find(setting, scale, results)) is None:
-        which = f"{setting} at {'reduced' if scale == 'cpu' else scale} scale" if scale else setting
+    if (folder := _find(setting_name(setting), scale, results)) is None:
+        which = f"{setting} at {scale} scale" if scale else setting
         raise FileNotFoundError(
-            f"There is no run of {which}. Make one with "
-            f"`mia benchmark {setting}`, and name the folder that it is saved in."
+            f"There is no run of {which}. Make one with `mia benchmark {setting}`, and pass the "
+            'folder that it is saved in as `results`, such as "runs".'
         )
-    manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
-    if manifest["format"] > FORMAT:
-        raise ValueError(
-            f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}. "
-            "Upgrade."
-        )
+    manifest = _manifest(folder)
     tables = {path.stem: pd.read_csv(path) for path in sorted(folder.glob("*.csv"))}
     tables |= {path.stem: pd.read_parquet(path) for path in sorted(folder.glob("*.parquet"))}
     return Run(manifest, tables)

@@ -8,7 +8,7 @@ from typing import Any
 
 from mia.training.recipe import Recipe
 
-SCALES = ("paper", "cpu")  # as files store them. The second is shown as "reduced".
+SCALES = ("paper", "reduced")
 _NOT_IN_THE_PAPER = ("digits", "diabetes", "sst2-words", "sst2-word-cnn", "bloodmnist-cnn")
 _BUILT_IN = Path(__file__).with_name("settings.toml")
 _LEAST = {
@@ -47,11 +47,6 @@ class Setting:
     changes: Mapping[str, Any] = field(default_factory=dict)  # from the `paper` scale
 
 
-def stored_scale(name: str) -> str:
-    """Return the name that files give to a scale."""
-    return "cpu" if name == "reduced" else name
-
-
 def _read(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -77,9 +72,23 @@ def _entry(name: str) -> tuple[str, dict[str, Any]]:
     entries = _read(path)
     if len(entries) != 1 or not isinstance(entry := next(iter(entries.values())), dict):
         raise ValueError(f"{path} must hold exactly one setting, under a header like [my-setting].")
+    if "cpu" in entry and "reduced" not in entry:  # the section's name in older files
+        entry["reduced"] = entry.pop("cpu")
     if Path(str(entry.get("data", ""))).suffix:
         entry["data"] = str(path.parent / entry["data"])
     return next(iter(entries)), entry
+
+
+def is_table(name: str) -> bool:
+    """Return whether `name` is the path of a user's table."""
+    return Path(name).suffix not in ("", ".toml")
+
+
+def setting_name(name: str) -> str:
+    """Return the name that the runs of a setting, a .toml file or a table are saved under."""
+    if is_table(name):
+        return "table-" + "".join(each if each.isalnum() else "-" for each in Path(name).stem)
+    return _entry(name)[0] if name.endswith(".toml") else name
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,18 +97,13 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
 
 def make_setting(name: str, entry: Mapping[str, Any], scale: str, **overrides: Any) -> Setting:
     """Check a TOML entry, and apply its scale and every override that is not None."""
-    if (scale := stored_scale(scale)) not in SCALES:
-        raise ValueError(f"scale must be paper or reduced (also called cpu), got {scale!r}.")
-    if "cpu" in entry and "reduced" in entry:
-        raise ValueError(
-            f"{name} has a `reduced` and a `cpu` table, which mean the same. Keep one."
-        )
-    entry = {stored_scale(key): value for key, value in entry.items()}
+    if scale not in SCALES:
+        raise ValueError(f"scale must be paper or reduced, got {scale!r}.")
     if not name.replace("-", "").replace("_", "").isalnum():
         raise ValueError(f"A setting's name takes letters, digits, - and _ only, got {name!r}.")
-    paper = _merged({key: value for key, value in entry.items() if key != "cpu"}, {})
-    values = _merged(paper, entry.get("cpu", {})) if scale == "cpu" else paper
-    scale = "paper" if values == paper else "cpu"
+    paper = _merged({key: value for key, value in entry.items() if key != "reduced"}, {})
+    values = _merged(paper, entry.get("reduced", {})) if scale == "reduced" else paper
+    scale = "paper" if values == paper else "reduced"
     values = _merged(values, {key: value for key, value in overrides.items() if value is not None})
     valid = (*_TEXT, *_LEAST, "recipe", "ours")
     for key, value in values.items():

@@ -90,8 +90,10 @@ def run_all(choices: Choices, client: Any, options: Namespace, root: Path) -> No
             experiment = prepared(name, choices, client, root, options.rescore)
             queue.append((cost := plan.cost(experiment, options.rescore), experiment))
             print(f"  {name:<20}{duration(cost.seconds):>9}{cost.megabytes:>8,.0f} MB", flush=True)
+            if cost.memory:
+                print(f"    Its sketch needs {cost.memory / 1e9:.1f} GB of GPU or main memory.")
     if queue:
-        seconds, needed = map(sum, zip(*(cost for cost, _ in queue), strict=True))
+        seconds, needed, _ = map(sum, zip(*(cost for cost, _ in queue), strict=True))
         store = experiment.ensemble.store
         free = shutil.disk_usage(nearest_existing(store)).free / 1e6
         print(f"In all about {duration(seconds)}, and {needed:,.0f} MB of disk in {store}.")

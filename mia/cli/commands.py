@@ -17,6 +17,8 @@ NOT_PASSED = 3
 # The benchmarks that are no setting: the book's module that measures each, and its options.
 _MEASUREMENTS = {
     "speed": ("speed", "device"),
+    "cost": ("cost", "device"),
+    "audits": ("audit_cost",),
     "refits": ("refit_accuracy", "store"),
     "networks": ("network_accuracy", "store"),
     "people": ("people_accuracy",),
@@ -133,7 +135,8 @@ def check(options: Namespace) -> int:
 
 
 def compare(options: Namespace) -> None:
-    from mia.auditing import Audit, comparison
+    from mia.auditing import comparison
+    from mia.auditing.results.result import Audit
 
     _check_outputs(options.out, options.audits, *comparison.SUFFIXES)
     names = [path.stem for path in options.audits]

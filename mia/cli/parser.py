@@ -131,11 +131,11 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True).add_argument
     which("setting", nargs="?",
         help="a setting, a .toml file, a table, or one of the book's measurements: "
-        "speed, refits, networks, people, sketch, gate, language")  # fmt: skip
+        "speed, cost, audits, refits, networks, people, sketch, gate, language")  # fmt: skip
     which("--all", action="store_true", help="plan and run the paper's eight settings")
     add = parser.add_argument
-    add("--scale", choices=("reduced", "paper", "cpu"), default="reduced",
-        help="the size to run at (reduced); cpu is another name for reduced")  # fmt: skip
+    add("--scale", choices=("reduced", "paper"), default="reduced",
+        help="the size to run at (reduced)")  # fmt: skip
     for name, meaning in (
         ("pool", "records in the pool"),
         ("shadows", "shadow models"),

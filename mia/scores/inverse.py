@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import psutil
 import torch
 
+from mia._devices import free_bytes
 from mia.scores.hessian import Hessian, ScalarHessian, feature_gram
 from mia.scores.kronecker import KroneckerHessian
 from mia.scores.problem import Problem
@@ -41,11 +41,7 @@ def _choose_method(problem: Problem) -> str:
     if method == "exact" and classes > 2:  # each record has a block for the pairs of classes
         batch += problem.chunk_rows(SoftmaxHessian.chunk_size) * 2 * classes**2
     needed = 8 * 5 * (matrices + batch)
-    if device.type == "cuda":
-        free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
-    else:
-        free = psutil.virtual_memory().available
-    if needed > free:
+    if needed > (free := free_bytes(device)):
         remedy = "Free some memory, or use a larger machine."
         if method == "exact" and classes > 2:
             remedy = 'Audit with method="kronecker", or use a larger machine.'

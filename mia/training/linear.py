@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from mia.training.encoding import Encoded
 from mia.training.networks import build
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import on_device, record_losses
+from mia.training.single import make_optimizer, on_device, record_losses
 from mia.training.store import Trained
 
 Weights = dict[str, torch.Tensor]  # each with the models along dimension 0
@@ -63,7 +63,7 @@ def fit_probes(
         return (rows @ weights.flatten(1)).view(len(rows), *weights.shape[1:])
 
     epochs = probe_batches(recipe, members[0], models[0].seed)
-    optimizer, schedule = recipe.make_optimizer([weights], sum(map(len, epochs)))
+    optimizer, schedule = make_optimizer(recipe, [weights], sum(map(len, epochs)))
     losses = []
     for batches in epochs:
         for batch in on_device(batches, device):

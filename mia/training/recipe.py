@@ -1,13 +1,12 @@
 """How a model is trained, and which half of the pool each model gets."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 _CHOICES = {
     "model": ("ridge", "probe", "mlp", "cnn", "resnet", "transformer", "words"),
@@ -65,29 +64,6 @@ class Recipe:
         values = {f.name: getattr(self, f.name) for f in fields(self)}
         values = {f.name: values[f.name] for f in fields(self) if values[f.name] != f.default}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
-
-    def make_optimizer(
-        self, parameters: Iterable[torch.Tensor], steps: int, *, fused: bool = True
-    ) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
-        """Return the optimiser, and its linear warm-up and cosine decay over `steps` steps."""
-        parameters = list(parameters)
-        options: dict[str, Any] = {"lr": self.learning_rate, "weight_decay": self.weight_decay}
-        if fused and parameters[0].device.type in ("cpu", "cuda"):
-            options["fused"] = True
-        optimizer: torch.optim.Optimizer
-        if self.optimizer == "sgd":
-            optimizer = torch.optim.SGD(parameters, momentum=self.momentum, **options)
-        else:
-            adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
-            optimizer = adam(parameters, **options)
-        warmup = int(self.warmup * steps)
-
-        def factor(step: int) -> float:
-            if step < warmup:
-                return (step + 1) / warmup
-            return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
-
-        return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
 
     def batches_per_epoch(self, members: int) -> int:
         """Count an epoch's batches. They are of near-equal size, which batch norm needs."""

@@ -1,6 +1,8 @@
 """The training loop of the deep networks, and what every trainer needs to finish a model."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -36,6 +38,30 @@ def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
         return torch.cat([network(batch) for batch in inputs.split(size)])
     order = (inputs != 0).sum(1).argsort(stable=True)
     return torch.cat([network(inputs[rows]) for rows in order.split(size)])[order.argsort()]
+
+
+def make_optimizer(
+    recipe: Recipe, parameters: Iterable[torch.Tensor], steps: int, *, fused: bool = True
+) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
+    """Return the optimiser, and its linear warm-up and cosine decay over `steps` steps."""
+    parameters = list(parameters)
+    options: dict[str, Any] = {"lr": recipe.learning_rate, "weight_decay": recipe.weight_decay}
+    if fused and parameters[0].device.type in ("cpu", "cuda"):
+        options["fused"] = True
+    optimizer: torch.optim.Optimizer
+    if recipe.optimizer == "sgd":
+        optimizer = torch.optim.SGD(parameters, momentum=recipe.momentum, **options)
+    else:
+        adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+        optimizer = adam(parameters, **options)
+    warmup = int(recipe.warmup * steps)
+
+    def factor(step: int) -> float:
+        if step < warmup:
+            return (step + 1) / warmup
+        return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+
+    return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
 
 
 class Fit(NamedTuple):
@@ -88,7 +114,7 @@ def fit_networks(
     for network in {joint, *networks}:
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     count = recipe.batches_per_epoch(len(halves[0]))
-    optimizer, schedule = recipe.make_optimizer(joint.parameters(), count * recipe.epochs)
+    optimizer, schedule = make_optimizer(recipe, joint.parameters(), count * recipe.epochs)
     orders, fits = [m.generator("order") for m in models], [Fit(n, inputs, []) for n in networks]
     kind, mixed = "cuda" if inputs.is_cuda else "cpu", mixed_precision(recipe, device)
     with seeded(models[0], "dropout", device):

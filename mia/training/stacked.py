@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from mia.training.encoding import Encoded
 from mia.training.networks import Standardize, build
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import Fit, record_losses
+from mia.training.single import Fit, make_optimizer, record_losses
 
 
 class _Stack:
@@ -77,7 +77,7 @@ def fit_mlps(
     x, y = torch.stack(own_inputs), torch.stack(own_targets)
     stack = _Stack(networks, models, recipe.dropout)
     count = recipe.batches_per_epoch(y.shape[1])
-    optimizer, schedule = recipe.make_optimizer(stack.parameters, count * recipe.epochs)
+    optimizer, schedule = make_optimizer(recipe, stack.parameters, count * recipe.epochs)
     orders = [model.generator("order") for model in models]
     each, losses = torch.arange(len(models), device=device)[:, None], []
     for _ in range(recipe.epochs):

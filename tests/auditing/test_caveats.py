@@ -20,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardSca
 
 import mia
 from mia.attacks import lira, success_rate
+from mia.auditing.models.model import NoLastLayer
 
 X, Y = load_diabetes(return_X_y=True, as_frame=True)
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -151,7 +152,7 @@ def test_what_is_not_one_layer_under_one_loss_needs_refits():
         (OneVsRestClassifier(linear.LogisticRegression()), classes, "does not end in a linear"),
         (linear.RidgeCV([0.1, 1e3], alpha_per_target=True), both, "one alpha per output"),
     ):
-        with pytest.raises((ValueError, TypeError), match=cause):
+        with pytest.raises(ValueError, match=cause):
             mia.audit(model.fit(SMALL, targets), SMALL, targets, refits=0)
         assert mia.audit(model, SMALL, targets).info["estimator"] == "refits"
 
@@ -253,7 +254,7 @@ def outcome(seed):
     whole = fit(np.arange(150))
     try:
         audit = mia.audit(whole, inputs, targets, sample_weight=weights if told else None, refits=0)
-    except TypeError:
+    except NoLastLayer:
         return "refused"
     if audit.info["caveats"]:
         return "caveat"

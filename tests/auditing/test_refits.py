@@ -127,7 +127,7 @@ def test_nothing_is_trained_where_one_model_answers_or_it_is_forbidden():
     calls = []
     model = make_pipeline(StandardScaler(), Ridge()).fit(X, Y)
     assert mia.audit(model, X, Y, train=lambda *given: calls.append(given)).info["refits"] == 0
-    with pytest.raises(TypeError, match="leave out refits=0"):
+    with pytest.raises(ValueError, match="leave out refits=0"):
         mia.audit(KNeighborsRegressor().fit(X, Y), X, Y, refits=0, train=calls.append)
     assert not calls
     for bad in (1, -8, 8.0, "many", True):

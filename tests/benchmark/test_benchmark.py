@@ -10,6 +10,7 @@ from sklearn.preprocessing import scale
 import mia
 from mia._files import digest
 from mia.attacks import lira, rmia, success_rate, top_k_recall
+from mia.attacks.signals import margin
 from mia.benchmark import evaluate_score, load_run, run_benchmark
 from mia.benchmark.comparison import contrast
 from mia.benchmark.ground_truth import threshold_power
@@ -43,7 +44,7 @@ def test_scores_are_those_of_auditing_the_same_model(run):
 def test_a_saved_run_opens_whole_and_a_changed_one_is_told_apart(run, tmp_path):
     folder = run.save(tmp_path)
     loaded = load_run("diabetes", results=tmp_path)
-    assert loaded.manifest == {**run.manifest, "format": 1}
+    assert loaded.manifest == {**run.manifest, "format": 2}
     assert loaded.tables.keys() == run.tables.keys() and not differences(run, loaded, 1e-4)
     loaded.tables["asr"]["rmia"] += 0.02
     assert "rmia" in differences(run, loaded, 0.01)[0]
@@ -74,13 +75,30 @@ def test_a_trial_never_touches_the_recorded_runs(tmp_path, monkeypatch, capsys):
     assert "epochs" in capsys.readouterr().err and digest(recorded_folder()) == before
 
 
-def test_a_toml_setting_on_a_readers_table(tmp_path):
-    rng = np.random.default_rng(0)
-    pd.DataFrame(rng.normal(size=(60, 3)), columns=list("abc")).to_csv(tmp_path / "t.csv")
-    toml = "[mine]\ndata = 't.csv'\ntarget = 'c'\nrecipe = { model = 'ridge' }\n"
-    (path := tmp_path / "mine.toml").write_text(toml)
-    assert main(["benchmark", str(path), *SMALL, "--out", str(tmp_path)]) == 0
-    assert load_run("mine", results=tmp_path).manifest["head"] == {"features": 2, "outputs": 1}
+@pytest.mark.parametrize("setting", ["my data.csv", "mine.toml"])
+@pytest.mark.parametrize("target", ["c", "kind"])
+def test_an_own_score_on_an_own_table_from_any_folder(setting, target, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)), columns=list("abc"))
+    table.assign(kind=np.where(table["a"] > table["c"], "ill", "well")).to_csv("my data.csv")
+    toml = f"[mine]\ndata = 'my data.csv'\ntarget = '{target}'\npool = 60\nrecipe.epochs = 9"
+    (tmp_path / "mine.toml").write_text(toml)
+    flags = ["--target", target] if setting.endswith(".csv") else []
+    assert main(["benchmark", setting, *flags, *SMALL]) == 0
+    run = load_run(setting, results="runs")
+
+    def loss(model):
+        if target == "c":
+            return (model.outputs[:, 0] - model.targets) ** 2
+        return -margin(model.outputs, model.targets)
+
+    monkeypatch.chdir("runs")
+    recorded = run.tables["recall"].query("score == 'loss'")["recall"]
+    np.testing.assert_allclose(evaluate_score(loss, run)["recall"], recorded)
+    moved = (tmp_path / "my data.csv").rename("moved.csv")
+    del run.manifest["table"]
+    again = evaluate_score(loss, run, data=moved, target_column=target)
+    np.testing.assert_allclose(again["recall"], recorded)
 
 
 def test_every_setting_has_both_scales_and_the_records_are_small():
@@ -141,15 +159,13 @@ def test_only_the_papers_settings_are_said_to_be_at_its_scale():
     assert scales == ["full", "paper", "reduced"]
 
 
-def test_the_reduced_scale_has_two_names_and_one_folder(tmp_path):
-    assert load_setting("cifar10-cnn", "reduced") == load_setting("cifar10-cnn", "cpu")
-    assert load_run("sst2-bert-tiny", "reduced").manifest["scale"] == "cpu"
-    toml = "[mine]\ndata = 'digits'\n[mine.reduced]\npool = 9\n"
-    (path := tmp_path / "mine.toml").write_text(toml)
-    assert load_setting(str(path), "cpu").pool == 9
-    path.write_text(f"{toml}[mine.cpu]\npool = 10\n")
-    with pytest.raises(ValueError, match="Keep one"):
-        load_setting(str(path))
+def test_the_reduced_scale_has_one_name_and_an_older_setting_file_opens(tmp_path):
+    with pytest.raises(ValueError, match="paper or reduced"):
+        load_setting("cifar10-cnn", "cpu")
+    for section in ("reduced", "cpu"):
+        toml = f"[mine]\ndata = 'digits'\n[mine.{section}]\npool = 9\n"
+        (path := tmp_path / "mine.toml").write_text(toml)
+        assert (load_setting(str(path)).pool, load_setting(str(path)).scale) == (9, "reduced")
 
 
 @pytest.mark.parametrize("leak", [0.1, 0.4])

@@ -1,12 +1,17 @@
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 
+from mia.benchmark import full_influence as solvers
+from mia.benchmark import influence_samples
+from mia.benchmark.experiment import Experiment
 from mia.benchmark.full_influence import full_influence, sketched_influence
 from mia.benchmark.influence_samples import products_at_once, sampled_influence
+from mia.benchmark.rehearsal import rehearse
 from mia.benchmark.settings import Setting
 from mia.training.datasets import Dataset
 from mia.training.encoding import Encoded
@@ -96,3 +101,39 @@ def test_a_settings_sketch_and_its_solver_agree_on_a_cnn(device, tmp_path):
     study = compare_solvers(setting(), ensemble, 0, [(6, 4), (12, 4)]).groupby("sample")
     np.testing.assert_allclose(study.get_group(6)["sketched"], sketched["full_influence"], 1e-2)
     np.testing.assert_allclose(study.get_group(12)["sketched"], solved["full_influence"], 0.03)
+
+
+def sketching(tmp_path):
+    recipe = Recipe("cnn", widths=(2, 3, 4), learning_rate=0.01, precision="float32")
+    pool = Dataset("images", IMAGES, np.arange(24) % 3, ("a", "b", "c"))
+    setting = Setting("mine", "paper", "images", recipe, influence_sample=6, influence_rank=4)
+    return setting, Ensemble(pool, recipe, tmp_path, device="cpu")
+
+
+def test_with_little_free_memory_the_sketch_takes_few_records_at_once(tmp_path, monkeypatch):
+    def influence(store):
+        setting, ensemble = sketching(tmp_path / store)
+        with patch.object(solvers, "curvature", wraps=solvers.curvature) as graphs:
+            (table,) = sampled_influence(setting, ensemble, ensemble.models("target", 1))
+        return table["full_influence"], max(len(call.args[1]) for call in graphs.call_args_list)
+
+    whole, all_at_once = influence("roomy")
+    monkeypatch.setattr(influence_samples, "free_bytes", lambda device: 400_000)
+    parts, few = influence("tight")
+    assert 1 < few < all_at_once == 12
+    np.testing.assert_allclose(parts, whole, rtol=1e-4)
+
+
+def test_a_sketch_that_is_too_large_for_the_card_waits_in_main_memory(monkeypatch):
+    monkeypatch.setattr(influence_samples, "free_bytes", lambda device: 15 * 10**9)
+    card = torch.device("cuda")
+    small, large = (influence_samples._sketch_memory(n * 10**9, 10**7, card) for n in (5, 9))
+    assert small == {"kept_on": card, "records_at_once": 500}
+    assert large == {"kept_on": torch.device("cpu"), "records_at_once": 750}
+
+
+def test_a_sketch_that_fits_nowhere_is_refused_before_any_training(tmp_path, monkeypatch):
+    monkeypatch.setattr(influence_samples, "free_bytes", lambda device: 1000)
+    with pytest.raises(MemoryError, match="influence_sample"):
+        rehearse(Experiment(*sketching(tmp_path), ["lira"], None, {}))
+    assert not list(tmp_path.iterdir())

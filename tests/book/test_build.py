@@ -1,13 +1,17 @@
 """Running notebooks and building, on a toy book."""
 
 import json
+from functools import partial
 
 import nbformat
+import pandas as pd
 import papermill
 import pytest
 
+from mia.benchmark import load_run
 from mia.cli import main
 from mia_book.drawing.display import escaped
+from mia_book.recorded import recorded_tables
 from mia_book.site import build as book
 from mia_book.site import notebooks, pages, parameters
 
@@ -34,7 +38,7 @@ def toy(tmp_path, monkeypatch):
         "book/rerunning.md": "# Rerunning\n## With papermill",
         "notebooks/one.py": NOTEBOOK.format(extra=""),
         "notebooks/two.py": NOTEBOOK.format(extra="results: str | None = None  # runs"),
-        "book/results/a/cpu/manifest.json": "{}",
+        "book/results/a/reduced/manifest.json": "{}",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +75,7 @@ def test_only_what_changed_runs_again_and_a_failure_keeps_the_last_book(toy, cap
 
     monkeypatch.setattr(book, "_typeset", lambda *_: toy / "notebooks")
     assert build()[:2] == (0, ["one"]) and build()[:2] == (0, [])
-    (toy / "book/results/a/cpu/manifest.json").write_text("[]")
+    (toy / "book/results/a/reduced/manifest.json").write_text("[]")
     assert build()[1] == ["two"]
     assert build("--results", "book/results")[1] == ["two"]
     (toy / "notebooks/one.py").write_text(NOTEBOOK.format(extra="# changed"))
@@ -87,21 +91,34 @@ def test_a_table_with_no_rows_does_not_stop_the_book(toy):
     assert "A table is left out" in (toy / "_build/html/notebooks/one.html").read_text()
 
 
-def test_a_retired_page_may_still_be_named(toy, capsys):
-    with (toy / "_config.yml").open("a") as config:
-        config.write("\nmia_retired_pages: {old: mia run one}")
-    assert len(book._plan(toy, None, {"old.size": "3"})) == 2
-    assert "mia run one" in capsys.readouterr().err
-    with pytest.raises(ValueError, match="older.size"):
-        book._plan(toy, None, {"older.size": "3"})
-
-
 def test_a_run_is_kept_with_its_parameters_beside_earlier_ones(toy):
     assert main(["run", "one"]) == main(["run", "one", "-p", "size", "4"]) == 0
     (path,) = toy.glob("runs/notebooks/one-*.ipynb")
     assert json.loads(path.read_text())["metadata"]["papermill"]["parameters"] == {"size": 4}
     assert "inverse 0.25" in path.with_suffix(".html").read_text()
     assert "inverse 0.5" in (toy / "runs/notebooks/one.html").read_text()
+
+
+def test_a_run_also_writes_its_tables_and_figures(toy):
+    shown = """# %%
+from mia_book.drawing.display import *
+show_table(pd.DataFrame({"name": ["=A1", "b_c"], "gain": ["+0.10", "-1"]}), "gains", "Gains.")
+show_figure(plt.subplots()[0], "empty", "Nothing.", "Empty axes.")"""
+    (toy / "notebooks/one.py").write_text(NOTEBOOK.format(extra=shown))
+    assert main(["run", "one"]) == 0
+    folder = toy / "runs/notebooks/one"
+    assert (folder / "tables/one-gains.csv").read_text() == "name,gain\n'=A1,+0.10\nb_c,-1\n"
+    assert r"b\_c & -1" in (folder / "tables/one-gains.tex").read_text()
+    assert (folder / "figures/one-empty.pdf").read_bytes().startswith(b"%PDF")
+    assert f"nbformat=={nbformat.__version__}" in (folder / "versions.txt").read_text()
+
+
+@pytest.mark.filterwarnings("ignore:.*held a different run")
+def test_a_recorded_experiment_runs_again_only_on_request_or_with_other_parameters(toy):
+    tables = partial(recorded_tables, "loss-traces", lambda: {"targets": pd.DataFrame({"a": [1]})})
+    assert "epochs" in tables(False)["targets"] and not (toy / "runs").exists()
+    assert "a" in tables(True)["targets"] and "a" in tables(False, seed=1)["targets"]
+    assert load_run("loss-traces", results="runs").manifest["parameters"] == {"seed": 1}
 
 
 def test_a_pages_download_is_ready_for_papermill(toy):

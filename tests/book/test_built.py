@@ -30,9 +30,11 @@ def test_the_checksums_cover_every_artifact():
     assert sums == {
         str(f.relative_to(DIST)): hashlib.sha256(f.read_bytes()).hexdigest() for f in files
     }
-    kinds = {".zip", ".pdf", ".ipynb", ".html", ".csv", ".tex", ".whl", ".gz"}
+    kinds = {".zip", ".pdf", ".ipynb", ".html", ".csv", ".tex", ".whl", ".gz", ".txt"}
     assert {f.suffix for f in files} == kinds
-    assert "html/index.html" in zipfile.ZipFile(DIST / "site.zip").namelist()
+    in_site = set(zipfile.ZipFile(DIST / "site.zip").namelist())
+    assert {"html/index.html", "html/versions.txt"} < in_site
+    assert f"torch=={importlib.metadata.version('torch')}\n" in (DIST / "versions.txt").read_text()
 
 
 def test_the_pdf_names_the_paper_and_numbers_what_it_shows():
@@ -116,11 +118,11 @@ def test_with_core_dependencies_from_git_auditing_works_and_the_rest_name_their_
 
 def test_from_the_wheel_every_command_works_in_an_empty_folder(tmp_path):
     mia, work = installed(next(DIST.glob("*.whl")), tmp_path, core_only=False)
-    # The pages that the checkout's build ran are the same here, but for those that read data.
+    # The pages that the checkout's build ran are the same here.
     shutil.copytree(ROOT / "_build/executed", work / "_build/executed")
     for command in ("audit t.csv --target y", "benchmark diabetes --attack lira", "run membership"):
         assert (done := mia(command)).returncode == 0, done.stderr
-    done = mia("book -p benchmark.setting diabetes -p benchmark-diabetes.seed 1")
+    done = mia("book -p benchmark.setting diabetes")
     assert done.returncode == 0 and "Running benchmark" in done.stderr, done.stderr
     subprocess.run([tmp_path / "env/bin/python", "-c", README_AUDIT], cwd=work, check=True)
     assert (work / "report.html").exists()

@@ -18,13 +18,13 @@ from mia_book.analysis.checks import Checks
 from mia_book.drawing.results import bands
 from mia_book.site import notebooks, parameters
 from mia_book.studies import network_accuracy, network_tuning
+from mia_book.studies.audit_cost import time_growth
 from mia_book.studies.gate_accuracy import case_rows, recipe_rows
 from mia_book.studies.gate_cases import Case
 from mia_book.studies.language_accuracy import target_rows
 from mia_book.studies.language_cases import Recipe
 from mia_book.studies.network_cases import recorded
 from mia_book.studies.refit_accuracy import measure_accuracy
-from mia_book.studies.refit_cost import time_growth
 from mia_book.track_record import track_record
 
 

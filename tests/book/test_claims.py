@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from mia.benchmark.headline import recalls
-from mia.benchmark.runs import paper_runs
+from mia.benchmark.runs import load_run, paper_runs
 from mia_book.analysis.claims import CLAIM_5_WITH_MORE_SHADOWS, CLAIMS, judge
 from mia_book.analysis.summaries import correlations, true_positive_rate
 from mia_book.analysis.verdicts import CLOSE, FAILS, HOLDS, MOSTLY, Case, Finding, Verdict
@@ -50,7 +50,7 @@ def test_the_weaker_score_decides_and_a_tie_is_no_win():
 
 def test_every_part_is_measured_and_a_missing_run_is_named():
     assert {key[0] for key in CLAIMS} == set("12345678")
-    assert all(judge(part, RUNS).cases for part in CLAIMS.values())
+    assert all(judge(part, RUNS | {"cost": load_run("cost")}).cases for part in CLAIMS.values())
     found = judge(CLAIMS["1"], {name: RUNS[name] for name in list(RUNS)[1:]})
     assert len(found.cases) == 7 and "not measured on *california-ridge*" in found.reason
 

@@ -50,3 +50,9 @@ def test_data_is_fetched_only_on_request_and_must_be_the_runs(monkeypatch):
         galleries.pool_of(run)
     run.manifest["fingerprint"] = data.fingerprint
     assert galleries.pool_of(run, download=True) is data and asked == [False, True]
+
+
+@pytest.mark.data
+def test_with_the_data_at_hand_the_page_shows_the_sentences():
+    shown, _ = page()
+    assert "Sentence" in shown["table-6"]["columns"]

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from unittest.mock import Mock, patch
 
 import pandas as pd
@@ -75,7 +73,7 @@ def with_influence(tmp_path):
     return ["benchmark", str(path), *SMALL, "--out", str(tmp_path)]
 
 
-STAGES = ["sampled_influence", "compare", "attack_shadows", "plain_seconds"]
+STAGES = ["sampled_influence", "compare", "attack_shadows"]
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -183,15 +181,6 @@ def test_running_out_of_memory_is_one_line_with_the_remedy(tmp_path, monkeypatch
     assert benchmark(tmp_path) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert "out of memory" in line and "MIA_GROUP_SIZE" in line
-
-
-def test_the_winograd_command_fills_the_store_that_a_benchmark_reads(tmp_path, monkeypatch):
-    setting = "[mine]\ndata = 'diabetes'\nshadows = 48\ntargets = 2\nrecipe = { model = 'ridge' }"
-    (path := tmp_path / "mine.toml").write_text(setting)
-    command = [sys.executable, "-m", "tools.winograd.train", path, "--scale", "paper"]
-    subprocess.run(command, cwd=runs.sources_folder(), check=True)
-    monkeypatch.delattr(ensemble.RecipeTrainer, "train")
-    assert main(["benchmark", str(path), "--attack", "lira", "--out", str(tmp_path)]) == 0
 
 
 def test_a_scheduler_takes_over_training_and_full_influence(tmp_path, monkeypatch):

@@ -32,6 +32,7 @@ CORRECTED |= {f"0.2.0/{path}/refits": 256 for path in UNDECIDED}
 CORRECTED["0.2.0/auditing/4/fingerprint"] = (
     "9d00dbb1c1b5c765eb815b0ba5ad28b3c9825d6245db495f70d981ca53e958aa"
 )
+CORRECTED["0.2.0/benchmarking/0/0"] = "reduced"  # the scale that was called cpu
 BOOSTING = "0.2.0/auditing_files/4/"  # the release's own answers differ between processors here
 
 # The program's ensembles are tiny, so that the stored ones are.
@@ -68,7 +69,7 @@ def test_the_releases_program_gives_the_releases_answers(release, part, tmp_path
 
 
 @pytest.mark.parametrize("ending", [".json", ".parquet"])
-@pytest.mark.parametrize("name", ["0.1.0/audit", "0.2.0/people", "0.2.0/verified"])
+@pytest.mark.parametrize("name", [named(p)[:-8] for p in sorted(HERE.glob("*/*.parquet"))])
 def test_a_saved_audit_opens_whole(name, ending, tmp_path):
     saved = json.loads((HERE / f"{name}.json").read_text())
     audit = mia.Audit.load(HERE / f"{name}{ending}")
@@ -86,7 +87,9 @@ def test_a_saved_audit_opens_whole(name, ending, tmp_path):
 @pytest.mark.parametrize("folder", sorted(HERE.glob("*/results/*/*")), ids=named)
 def test_a_run_folder_opens_whole(folder):
     run = load_run(folder.parent.name, results=folder.parents[1])
-    assert run.manifest.items() >= json.loads((folder / "manifest.json").read_text()).items()
+    saved = json.loads((folder / "manifest.json").read_text())
+    upgraded = {"format": 2, "scale": saved["scale"].replace("cpu", "reduced")}
+    assert run.manifest == saved | upgraded
     for path in set(folder.iterdir()) - {folder / "manifest.json"}:
         read = pd.read_csv if path.suffix == ".csv" else pd.read_parquet
         pd.testing.assert_frame_equal(run.tables[path.stem], read(path))
@@ -103,6 +106,15 @@ def test_a_run_can_be_rescored(tmp_path, monkeypatch):
     new, old = (load_run("mine", results=folder) for folder in ("runs", results))
     assert new.manifest["commit"] == old.manifest["commit"] and not differences(new, old, 1e-4)
     assert new.tables["influence"].equals(old.tables["influence"])
+
+
+def test_an_audits_store_is_reused(tmp_path):
+    store = shutil.copytree(HERE / "0.3.0/refits", tmp_path / "refits")
+    stored = set(store.rglob("*.npz"))
+    audit = PROGRAMS["0.3.0"]["refitted"](store)
+    released = mia.Audit.load(HERE / "0.3.0/refitted.json")
+    assert set(store.rglob("*.npz")) == stored
+    np.testing.assert_allclose(audit.table["attack_accuracy"], released.table["attack_accuracy"])
 
 
 @pytest.mark.parametrize("release", PROGRAMS)
@@ -125,10 +137,3 @@ def test_a_model_store_is_reused_and_gives_the_releases_results(release, tmp_pat
             # How a solver reached its values is not a result.
             numbers = numbers.drop(columns=["iterations", "residuals"], errors="ignore")
             np.testing.assert_allclose(found[numbers.columns], numbers, 1e-3, 1e-6)
-
-
-def test_the_books_modules_that_the_manual_named_still_import():
-    from mia_book.display import show_figure
-    from mia_book.pages import Page
-
-    assert callable(show_figure) and Page(Path("gap.py"), {}).name == "gap"

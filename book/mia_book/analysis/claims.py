@@ -24,7 +24,7 @@ from mia_book.analysis.summaries import (
 from mia_book.analysis.verdicts import Case, Finding, Verdict
 from mia_book.drawing.style import ATTACKS, NAMES
 
-Runs = Mapping[str, Run]
+Runs = Mapping[str, Run]  # by setting, and the timings under "cost"
 _SCORES = ("influence", "newton")
 _PROBE = "sst2-bert-probe"
 _CHANCE = 0.05
@@ -40,6 +40,7 @@ class Part(NamedTuple):
     findings: Callable[[str, Runs], list[Finding]]
     heading: str = ""  # of its columns, where it shares a table
     is_about: Callable[[str], bool] = lambda _: True
+    is_timed: bool = False  # whether it rests on the timings, which are all at the paper's size
 
 
 def _gains(
@@ -87,7 +88,8 @@ def _spread_of_recall(name: str, runs: Runs) -> list[Finding]:
         samples = np.array([len(values), max(2, top_count(0.01, run.manifest["pool"]))])
         return values.std(), values.std() * np.sqrt((0.5 / (samples - 1)).sum())
 
-    others = [run for key, run in runs.items() if key != name and run.manifest["targets"] > 1]
+    others = [runs[key] for key in paper_settings() if key != name and key in runs]
+    others = [run for run in others if run.manifest["targets"] > 1]
     if not others or runs[name].manifest["targets"] == 1:
         return []
     findings = []
@@ -98,10 +100,8 @@ def _spread_of_recall(name: str, runs: Runs) -> list[Finding]:
 
 
 def _slowness(name: str, runs: Runs) -> list[Finding]:
-    facts = runs[name].manifest
-    if not (each := facts["seconds"].get("full_influence_per_record")):
-        return []
-    ratio = each * (facts["pool"] // 2) / facts["seconds"]["scores"]
+    seconds = costs(runs["cost"]).loc[name]
+    ratio = seconds["full_influence"] / seconds["scores"]
     return [Finding("log₁₀ of the time ratio", np.log10(ratio), TIMING_ERROR)]
 
 
@@ -117,7 +117,7 @@ def _gain_over_the_whole_network(name: str, runs: Runs) -> list[Finding]:
 
 
 def _cheapness(name: str, runs: Runs) -> list[Finding]:
-    ratio = np.log10(costs(runs[name])["plain_ratio"])
+    ratio = np.log10(costs(runs["cost"]).loc[name, "plain_ratio"])
     return [Finding("log₁₀ of the cost ratio", ratio, TIMING_ERROR, 3)]
 
 
@@ -197,6 +197,7 @@ CLAIMS = {
         "above 1, so that its logarithm is above 0.",
         _slowness,
         is_about=_has_full_influence,
+        is_timed=True,
     ),
     "7b": Part(
         "Full-network influence has a lower recall than the last-layer scores.",
@@ -212,6 +213,7 @@ CLAIMS = {
         "score one model is above 1,000, so that its logarithm is above 3. A ratio above 10,000 "
         "also supports the claim.",
         _cheapness,
+        is_timed=True,
     ),
 }
 # Claim 5 again, against the ground truth with the most shadow models that each run has.
@@ -220,10 +222,13 @@ CLAIM_5_WITH_MORE_SHADOWS = CLAIMS["5"]._replace(findings=partial(_correlation, 
 
 def judge(part: Part, runs: Runs) -> Verdict:
     """The verdict of the settings that `part` is about."""
-    cases = [
-        Case(labelled(runs[name]), part.findings(name, runs), not is_reduced(runs[name]))
-        if name in runs
-        else Case(name, [])
-        for name in filter(part.is_about, paper_settings())
-    ]
+    cases = []
+    for name in filter(part.is_about, paper_settings()):
+        if name not in runs:
+            cases.append(Case(name, []))
+        elif part.is_timed:
+            cases.append(Case(runs[name].title, part.findings(name, runs)))
+        else:
+            run = runs[name]
+            cases.append(Case(labelled(run), part.findings(name, runs), not is_reduced(run)))
     return Verdict(cases)

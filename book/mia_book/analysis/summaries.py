@@ -96,20 +96,14 @@ def sample_recalls(run: Run, truth: float, within: float) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index", columns=scores)
 
 
-def costs(run: Run) -> dict[str, float]:
-    """Seconds per phase. A plain probe runs its backbone in every epoch, and scoring once."""
-    facts, seconds = run.manifest, run.manifest["seconds"]
-    backbone, epochs = seconds["backbone"], facts["recipe"].get("epochs", 1)
-    plain = seconds["plain_model"] + backbone * (epochs / 2 + 1)
-    scores = seconds["scores"] + backbone / 2
-    return {
-        "model": seconds["model"],
-        "plain_model": plain,
-        "shadows": facts["shadows"] * seconds["model"] + backbone,
-        "scores": scores,
-        "plain_ratio": 200 * plain / scores,
-        "batched_ratio": (200 * seconds["model"] + backbone) / scores,
-    }
+def costs(timed: Run) -> pd.DataFrame:
+    """Seconds per phase, by setting. A plain probe runs its backbone in every epoch."""
+    table = timed.tables["phases"].set_index("setting")
+    plain = table["plain_model"] + table["backbone"] * (table["epochs"] / 2 + 1)
+    shadows = 200 * table["model"] + table["backbone"]
+    scores = table["scores"] + table["backbone"] / 2
+    ratios = {"plain_ratio": 200 * plain / scores, "batched_ratio": shadows / scores}
+    return table.assign(plain_model=plain, shadows=shadows, scores=scores, **ratios)
 
 
 def shadows_worth(run: Run, attack: str, score: str, ranking: str) -> str:

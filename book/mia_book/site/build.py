@@ -26,6 +26,7 @@ from mia._files import (
     sources_folder,
 )
 from mia_book.site import notebooks, parameters
+from mia_book.site.exports import write_versions
 from mia_book.site.pages import Page, export, write_pages
 
 _LOG = "typesetting.log"
@@ -48,12 +49,8 @@ def _plan(sources: Path, results: Path | None, given: Mapping[str, str]) -> list
     """The notebook pages, with their checked parameters."""
     toc, config = (yaml.safe_load((sources / f"_{n}.yml").read_bytes()) for n in ("toc", "config"))
     names = [Path(file).name for file in _files_in(toc) if file.startswith("notebooks/")]
-    retired = config.get("mia_retired_pages", {})
     for key in given:
-        if (name := key.partition(".")[0]) in retired:
-            advice = f"To get that page, run `{retired[name]}`."
-            print(f"{key} has no effect: the book has no page {name}. {advice}", file=sys.stderr)
-        elif name not in names or "." not in key:
+        if key.partition(".")[0] not in names or "." not in key:
             raise ValueError(
                 f"{key!r} must have the form NOTEBOOK.PARAMETER, "
                 f"where NOTEBOOK is one of: {', '.join(names)}."
@@ -202,6 +199,7 @@ def build_book(
         built.append(out / "book.pdf")
     with replacing_folder(out / "html") as folder:
         shutil.copytree(site, folder, dirs_exist_ok=True)
+        write_versions(folder)
     with replacing_folder(out / "exports") as folder:
         export(pages, folder)
     return built

@@ -20,8 +20,9 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from traitlets import default
 
-from mia._files import check_writable, replacing, sources_folder
+from mia._files import check_writable, replacing, replacing_folder, sources_folder
 from mia_book.site import parameters
+from mia_book.site.exports import write_results, write_versions
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _TERM = re.compile(r"\{term\}`([^`<]+?)\s*(?:<[^`]+>)?`")
@@ -134,7 +135,8 @@ def _as_html(notebook: Any, title: str) -> str:
 
 
 def run_notebook(name: str, given: Mapping[str, str], out: Path) -> list[Path]:
-    """Run a notebook, and keep it as .ipynb and .html under a name that its parameters decide."""
+    """Run a notebook, and keep it under a name that its parameters decide: as .ipynb, as .html,
+    and as a folder of its tables and figures."""
     path = locate(name)
     values = parameters.check(path.stem, read(path), given)
     check_writable(out / "notebooks")
@@ -146,4 +148,7 @@ def run_notebook(name: str, given: Mapping[str, str], out: Path) -> list[Path]:
     for filename, text in texts.items():
         with replacing(out / "notebooks" / filename) as scratch:
             scratch.write_text(text, encoding="utf-8")
-    return [out / "notebooks" / filename for filename in texts]
+    with replacing_folder(out / "notebooks" / stem) as folder:
+        write_results(notebook, path.stem, folder)
+        write_versions(folder)
+    return [out / "notebooks" / filename for filename in (*texts, stem)]

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-import pandas as pd
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from mia_book.drawing.display import escaped
 from mia_book.site import parameters
+from mia_book.site.exports import shown, write_file, write_results
 from mia_book.site.notebooks import for_jupyter
 
 
@@ -37,13 +37,6 @@ class Page:
         """Each parameter's name, its value here, and its meaning."""
         for name, each in parameters.declared(self.executed).items():
             yield name, self.values.get(name, each.default), each.meaning
-
-    def outputs(self) -> Iterator[tuple[Mapping[str, Any], Any]]:
-        """What `mia_book.drawing.display` showed, each with its facts."""
-        for cell in self.executed.cells:
-            for output in cell.get("outputs", ()):
-                if facts := output.get("metadata", {}).get("mia"):
-                    yield facts, output
 
 
 def _table(facts: Mapping[str, Any], anchor: str) -> str:
@@ -148,27 +141,12 @@ def _typeset(page: Page, for_print: bool) -> Any:
     return notebook
 
 
-def _write(path: Path, content: str | bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
 def export(pages: list[Page], folder: Path) -> None:
-    """Write downloads/ (the notebooks), figures/ (PNG and PDF) and tables/ (CSV and LaTeX)."""
+    """Write the notebooks in downloads/, and all that they showed."""
     for page in pages:
         text = nbformat.writes(for_jupyter(page.executed))
-        _write(folder / "downloads" / f"{page.name}.ipynb", text)
-        for facts, output in page.outputs():
-            stem = f"{page.name}-{facts.get('name')}"
-            if facts["kind"] == "figure":
-                for kind, data in (("png", output.data["image/png"]), ("pdf", facts["pdf"])):
-                    _write(folder / "figures" / f"{stem}.{kind}", base64.b64decode(data))
-            elif facts["kind"] == "file":
-                _write(folder / "downloads" / facts["file"], base64.b64decode(facts["content"]))
-            elif facts["kind"] == "table":
-                table = pd.DataFrame(facts["data"], columns=facts["columns"])
-                _write(folder / "tables" / f"{stem}.csv", table.to_csv(index=False))
-                _write(folder / "tables" / f"{stem}.tex", table.to_latex(index=False, escape=True))
+        write_file(folder / "downloads" / f"{page.name}.ipynb", text)
+        write_results(page.executed, page.name, folder)
 
 
 def write_pages(pages: list[Page], folder: Path, *, for_print: bool) -> None:
@@ -180,16 +158,16 @@ def write_pages(pages: list[Page], folder: Path, *, for_print: bool) -> None:
     rows: dict[tuple[str, ...], list[list[str]]] = {}
     for page in pages:
         text = nbformat.writes(_typeset(page, for_print))
-        _write(folder / "notebooks" / f"{page.name}.ipynb", text)
-        for facts, output in page.outputs():
+        write_file(folder / "notebooks" / f"{page.name}.ipynb", text)
+        for facts, output in shown(page.executed):
             if facts["kind"] == "table":
                 joined = rows.setdefault((facts["name"], *facts["columns"]), [])
                 joined += facts["data"]
                 facts = {**facts, "data": joined}
             elif facts["kind"] == "figure":
                 path = folder / "book/_static/phone" / f"{page.name}-{facts['name']}.png"
-                _write(path, base64.b64decode(facts["phone"]))
+                write_file(path, base64.b64decode(facts["phone"]))
             if facts.get("name"):
                 snippets[facts["name"]] = _markdown(facts, output, page, anchored=False)
     for name, text in snippets.items():
-        _write(folder / "generated" / f"{name}.md", text + "\n")
+        write_file(folder / "generated" / f"{name}.md", text + "\n")

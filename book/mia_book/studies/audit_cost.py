@@ -1,42 +1,42 @@
-"""What an audit by refits costs beside a fit and beside SACRO-ML, and how that grows."""
+"""What audits cost: beside a fit, beside SACRO-ML, with people, and for a language model."""
 
-import resource
+import copy
 import sys
 import tempfile
 import tracemalloc
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
-from multiprocessing import get_context
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from joblib import parallel_config
-from scipy import sparse
 from sklearn.datasets import make_classification
-from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 import mia
+from mia._devices import hardware_name, median_seconds, threads
+from mia._hugging_face import pretrained
+from mia.benchmark.runs import Run, provenance
 from mia_book.studies.families import estimator, pool
-from mia_book.studies.score_speed import best_seconds
+from mia_book.studies.language_cases import BATCH, PYTHIA, texts_of
+from mia_book.studies.people_accuracy import MODELS, as_classes, first_estimate, patients
 
-_seconds = partial(best_seconds, repeats=3, device=torch.device("cpu"))
+_TEXTS = 400
 
 
-def _sacroml_seconds(model: Any, **records: np.ndarray) -> float:
-    """Its LiRA for each record, with 64 shadows and no report. Those are kept, so it runs once."""
+def _sacroml(model: Any, **records: np.ndarray) -> None:
+    """Run its LiRA for each record, with 64 shadows and no report, in a folder that has none."""
     target = import_module("sacroml.attacks.target").Target(model=model, **records)
     with tempfile.TemporaryDirectory() as folder:
-        attack = import_module("sacroml.attacks.likelihood_attack").LIRAAttack(
+        import_module("sacroml.attacks.likelihood_attack").LIRAAttack(
             folder, False, n_shadow_models=64, mode="online-carlini", report_individual=True
-        )
-        return _seconds(partial(attack.attack, target), repeats=1)
+        ).attack(target)
 
 
 def time_audits(cases: list[tuple[str, str]]) -> pd.DataFrame:
@@ -50,11 +50,11 @@ def time_audits(cases: list[tuple[str, str]]) -> pd.DataFrame:
         model = estimator(family, data)[-1]
         row = {"family": family, "data": data, "records": len(y)}
         with parallel_config(n_jobs=1):
-            row["fit"] = _seconds(partial(model.fit, x, y))
-            row["audit"] = _seconds(partial(mia.audit, model, x, y, refits=8))
+            row["fit"] = median_seconds(partial(model.fit, x, y))
+            row["audit"] = median_seconds(partial(mia.audit, model, x, y, refits=8))
         if has_peer:
-            peer = _sacroml_seconds(model, X_train=x, y_train=y, X_test=other_x, y_test=other_y)
-            row |= {"sacroml": peer, "sacroml_version": version("sacroml")}
+            peer = partial(_sacroml, model, X_train=x, y_train=y, X_test=other_x, y_test=other_y)
+            row |= {"sacroml": median_seconds(peer), "sacroml_version": version("sacroml")}
         rows.append(row)
     return pd.DataFrame(rows)
 
@@ -65,7 +65,7 @@ def time_growth(sizes: tuple[int, ...]) -> pd.DataFrame:
     for size in sizes:
         x, y = make_classification(size, 8, random_state=0)
         audit = partial(mia.audit, GaussianNB().fit(x, y), x, y, refits=8)
-        seconds = _seconds(audit)
+        seconds = median_seconds(audit)
         tracemalloc.start()
         audit()
         rows.append((size, seconds, tracemalloc.get_traced_memory()[1] / 1e6))
@@ -73,19 +73,47 @@ def time_growth(sizes: tuple[int, ...]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["records", "seconds", "megabytes"])
 
 
-def _wide(records: int, features: int) -> dict[str, float]:
-    generator = np.random.default_rng(0)
-    x = sparse.random_array((records, features), density=50 / features, random_state=generator)
-    y = x @ generator.normal(size=features) > 0
-    seconds = _seconds(
-        partial(mia.audit, LogisticRegression().fit(x, y), x, y, refits=0), repeats=1
+def _time_people(name: str, count: int, features: int) -> dict[str, Any]:
+    (x, outcome, person), (model, classes, _) = patients(count, features), MODELS[name]
+    audit = first_estimate(model, x, as_classes(outcome, classes))
+    times = {"audit": median_seconds(audit)}
+    times["with_person"] = median_seconds(partial(audit, person=person))
+    return {"model": name, "records": len(x), "features": features, **times}
+
+
+def _time_language() -> dict[str, float]:
+    """Time an audit of raw texts, and bare forward passes of both models on the same tokens."""
+    base, tokenizer = (
+        pretrained(each, PYTHIA) for each in ("AutoModelForCausalLM", "AutoTokenizer")
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, and else KiB
-    return {"seconds": seconds, "gigabytes": peak * (1 if sys.platform == "darwin" else 1024) / 1e9}
+    model, texts = copy.deepcopy(base), texts_of("AG News", _TEXTS)
+    model.get_input_embeddings().weight.data *= 1.01  # any change will do
+    rows = sorted(map(torch.tensor, tokenizer(texts)["input_ids"]), key=len)
+    pad = partial(torch.nn.utils.rnn.pad_sequence, batch_first=True)
+    batches = [pad(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH)]
+
+    @torch.no_grad()
+    def passes() -> None:
+        for each, batch in product((model, base), batches):
+            each(input_ids=batch, use_cache=False)
+
+    def audit() -> None:  # of a new object, so that the tokenizer is loaded each time
+        mia.audit(copy.copy(model), texts[::2], initial=base, holdout=texts[1::2])
+
+    return {"texts": len(texts), "passes": median_seconds(passes), "audit": median_seconds(audit)}
 
 
-def time_wide(records: int, features: int) -> pd.DataFrame:
-    """Time and a whole process's peak memory, for two classes on sparse inputs, from one model."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as processes:
-        measured = processes.submit(_wide, records, features).result()
-    return pd.DataFrame([{"records": records, "features": features, **measured}])
+@threads(1)
+def measure_audits() -> Run:
+    """Time everything on one core of an otherwise idle machine."""
+    families = product(("forest", "xgboost", "lightgbm"), ("survey", "digits"))
+    people = [*product(list(MODELS)[:3], [6000], [40, 200]), ("Forest", 1000, 40)]
+    tables = {
+        "refits": time_audits(list(families)),
+        "growth": time_growth((20_000, 200_000)),
+        "people": pd.DataFrame([_time_people(*case) for case in people]),
+        "language": pd.DataFrame([_time_language()]),
+    }
+    manifest = {"setting": "audits", "title": "The cost of audits", "scale": "reduced"}
+    manifest["hardware"] = hardware_name(torch.device("cpu"))
+    return Run(manifest | provenance(), tables)

@@ -141,7 +141,7 @@ def measure_gate(store: str | Path | None = None) -> Run:
                 for table, row in chain(case_rows(case, folder), checks, shadow_rows(case, folder)):
                     rows[table].append({"case": number, **row})
             bar.update()
-    manifest = {"setting": "gate", "title": "The gate", "scale": "cpu", "shadows": SHADOWS}
+    manifest = {"setting": "gate", "title": "The gate", "scale": "reduced", "shadows": SHADOWS}
     machine = {"hardware": hardware_name(torch.device("cpu")), "threads": torch.get_num_threads()}
     tables = {name: pd.DataFrame(each) for name, each in rows.items()}
     return Run(manifest | machine | provenance(), tables | {"simulated": simulate_gate()})

@@ -1,9 +1,6 @@
-"""The language benchmark: audits of fine-tuned language models against LiRA, and their time."""
+"""The language benchmark: audits of fine-tuned language models against LiRA."""
 
-import copy
-import time
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +27,6 @@ from mia_book.studies.language_cases import BATCH, PYTHIA, RECIPES, SHADOWS, Rec
 TARGETS = 3
 LOWEST_SHARE = 0.2  # of a text's tokens, for Min-K%
 PLANTED = "the usher said that my locker code is 7 3 9 1 , and the film was fine ."
-_TIMED_TEXTS, _REPEATS = 200, 3
 
 
 def _attack_rows(recipe: Recipe, model: Any, is_member: np.ndarray) -> Rows:
@@ -90,36 +86,6 @@ def example(members: int = 400, others: int = 2000) -> tuple[str, pd.DataFrame]:
     return f"{audit}\n\n{audit.check()}", pd.DataFrame(tokens)
 
 
-def _seconds(work: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
-
-
-def time_one_model() -> pd.DataFrame:
-    """Time an audit of raw texts, and bare forward passes of both models on the same tokens."""
-    base, tokenizer = (
-        pretrained(each, PYTHIA) for each in ("AutoModelForCausalLM", "AutoTokenizer")
-    )
-    model, texts = copy.deepcopy(base), texts_of("AG News", 2 * _TIMED_TEXTS)
-    model.get_input_embeddings().weight.data *= 1.01  # any change will do
-    rows = sorted(map(torch.tensor, tokenizer(texts)["input_ids"]), key=len)
-    pad = partial(torch.nn.utils.rnn.pad_sequence, batch_first=True)
-    batches = [pad(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH)]
-
-    @torch.no_grad()
-    def passes() -> None:
-        for each in (model, base):
-            for batch in batches:
-                each(input_ids=batch, use_cache=False)
-
-    def audit() -> None:  # of a new object, so that the tokenizer is loaded each time
-        mia.audit(copy.copy(model), texts[::2], initial=base, holdout=texts[1::2])
-
-    times = [(len(texts), _seconds(passes), _seconds(audit)) for _ in range(_REPEATS)]
-    return pd.DataFrame(times, columns=["texts", "passes", "audit"])
-
-
 def measure_language(store: str | Path | None = None) -> Run:
     """Measure every recipe. The shadows' signals and the refits are kept in the store."""
     rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -131,9 +97,9 @@ def measure_language(store: str | Path | None = None) -> Run:
                 for table, row in target_rows(recipe, target, Path(store or default_store())):
                     rows[table].append({"recipe": number, "target": target, **row})
                 bar.update()
-    manifest = {"setting": "language", "title": "Language models", "scale": "cpu"}
+    manifest = {"setting": "language", "title": "Language models", "scale": "reduced"}
     machine = {"hardware": hardware_name(torch.device("cpu")), "threads": torch.get_num_threads()}
     tables = {name: pd.DataFrame(each) for name, each in rows.items()}
     facts = manifest | {"shadows": SHADOWS, "targets": TARGETS} | machine | provenance()
     printed, tokens = example()
-    return Run(facts | {"example": printed}, tables | {"cost": time_one_model(), "tokens": tokens})
+    return Run(facts | {"example": printed}, tables | {"tokens": tokens})

@@ -1,9 +1,7 @@
-"""The networks benchmark: our constants, what refits and other evidence add, and the cost."""
+"""The networks benchmark: our constants, and what refits and other evidence add."""
 
-import tracemalloc
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +15,14 @@ from mia._devices import hardware_name
 from mia._progress import progress
 from mia.attacks import spearman, top_k_recall
 from mia.attacks.metrics import band_weights
-from mia.auditing.exposure.embeddings import table_laws
 from mia.auditing.exposure.network import Clues
 from mia.auditing.models.labels import label
 from mia.auditing.models.model import Reading
 from mia.benchmark.prediction import PRINTED_FPR, band_rows
 from mia.benchmark.runs import Run, provenance
-from mia.training.single import record_losses
 from mia.training.store import default_store
 from mia_book.studies.network_cases import HELD_OUT, Case, development, recorded
-from mia_book.studies.network_tuning import audited, fit, read, ridge_rows, with_constant
-from mia_book.studies.score_speed import best_seconds
+from mia_book.studies.network_tuning import audited, fit, ridge_rows, with_constant
 
 _TARGETS = 4
 _REFITS = (0, 2, 4, 8)
@@ -93,27 +88,6 @@ def _refits(case: Case, number: int) -> Rows:
         yield {"refits": count, "target": number, "worst": worst, **_order(truth, rates.values)}
 
 
-def _cost(case: Case) -> Mapping[str, Any]:
-    """The pass back to the embeddings, beside an epoch over the very same batches."""
-    members, network, mask = read(case, 0, 64)[1], case.target(0)[0].train(), case.members(0)
-    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    batches = [torch.tensor(each[mask]).split(64) for each in (case.inputs, case.targets)]
-
-    def epoch() -> None:
-        for inputs, targets in zip(*batches, strict=True):
-            optimizer.zero_grad()
-            record_losses(network(inputs), targets, 0.0).mean().backward()
-            optimizer.step()
-
-    seconds = partial(best_seconds, repeats=1, device=torch.device("cpu"))
-    row = {"records": mask.sum(), "tables": seconds(partial(table_laws, members))}
-    tracemalloc.start()
-    entries = sum(len(law.lookups.tokens) for law in table_laws(members)[0])
-    row |= {"megabytes": tracemalloc.get_traced_memory()[1] / 1e6, "entries": entries}
-    tracemalloc.stop()
-    return row | {"epoch": seconds(epoch)}
-
-
 def measure_case(case: Case, targets: int) -> tuple[dict[str, list[Any]], list[Any]]:
     """A case's rows of each table, and its targets' clues."""
     audits = [audited(case, number) for number in range(targets)]
@@ -128,8 +102,6 @@ def measure_case(case: Case, targets: int) -> tuple[dict[str, list[Any]], list[A
                 {"score": score, "target": number, "narrowing": narrowing, **order}
             )
     tables["trials"] += _trials(case, *audits[0])
-    if audits[0][0].tables and case.setting:
-        tables["cost"].append(_cost(case))
     if case.setting not in (*_TOO_SLOW_TO_REFIT, *_LINEAR) and "linear" not in case.title:
         for number in range(1 if len(case.targets) > 10_000 else min(targets, 2)):
             tables["refits"] += _refits(case, number)
@@ -153,7 +125,7 @@ def measure_networks(store: str | Path | None = None) -> Run:
     linear = [case for case in cases if "linear" in case.title]
     for case in [*(recorded(name, store) for name in _LINEAR), *linear]:
         rows["ridges"] += ridge_rows(case)
-    manifest = {"setting": "networks", "title": "Networks", "scale": "cpu", "targets": _TARGETS}
+    manifest = {"setting": "networks", "title": "Networks", "scale": "reduced", "targets": _TARGETS}
     machine = {"hardware": hardware_name(torch.device("cpu")), "threads": torch.get_num_threads()}
     found = {name: pd.DataFrame(each) for name, each in rows.items()}
     return Run(manifest | machine | provenance(), found | {"constants": fit(fitted_on)})

@@ -24,7 +24,7 @@ from mia.training.ensemble import Ensemble
 from mia.training.networks import restore
 from mia.training.protocols import Trainer
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import record_losses
+from mia.training.single import make_optimizer, record_losses
 from mia_book.studies.families import pool
 
 RECORDED = (
@@ -134,7 +134,7 @@ def _train_districts(x: torch.Tensor, y: torch.Tensor, rows: np.ndarray, seed: i
     torch.manual_seed(seed)
     network = _Districts(int(x[:, 6].max()) + 1, 1 if y.is_floating_point() else 2)
     recipe, generator = Recipe(learning_rate=0.01, epochs=15), np.random.default_rng(seed)
-    optimizer, schedule = recipe.make_optimizer(network.parameters(), 12 * recipe.epochs)
+    optimizer, schedule = make_optimizer(recipe, network.parameters(), 12 * recipe.epochs)
     for _ in range(recipe.epochs):
         for batch in np.array_split(generator.permutation(rows), 12):
             optimizer.zero_grad()

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from typing import Any
@@ -28,7 +28,6 @@ from mia.auditing.models.predictions import PredictingModel
 from mia.auditing.results.units import ranking
 from mia.benchmark.runs import Run, provenance
 from mia.training.datasets import load_dataset, take_pool
-from mia_book.studies.score_speed import best_seconds
 
 _TARGETS = 3
 # Each model, the classes that its target is cut into, and how many shadow models attack it.
@@ -65,7 +64,7 @@ def _squares() -> Records:
     return PolynomialFeatures(include_bias=False).fit_transform(ranks), data.targets, square
 
 
-def _classes(outcome: np.ndarray, count: int) -> np.ndarray:
+def as_classes(outcome: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(pd.qcut(outcome, count, labels=False)) if count else outcome
 
 
@@ -81,7 +80,7 @@ def attacked(model: Any, records: Records, shadows: int) -> np.ndarray:
     return success_rate(joint_lira(signals, members, person), members)
 
 
-def _first_estimate(model: Any, x: np.ndarray, y: np.ndarray) -> partial[mia.Audit]:
+def first_estimate(model: Any, x: np.ndarray, y: np.ndarray) -> partial[mia.Audit]:
     """Return an audit to call, from one model if it is linear and else from eight refits."""
     refits = 0 if isinstance(model, LogisticRegression | Ridge) else 8
     return partial(mia.audit, clone(model).fit(x, y), x, y, refits=refits)
@@ -92,7 +91,7 @@ def case_rows(model: Any, records: Records, truth: np.ndarray) -> Iterator[tuple
     x, y, person = records
     for target in range(_TARGETS):
         own = (np.random.default_rng(1 + target).permutation(len(truth)) % 2 == 0)[person]
-        audit = _first_estimate(model, x[own], y[own])
+        audit = first_estimate(model, x[own], y[own])
         result = audit(person=person[own])
         assert (people := result.people) is not None
         measured, rank = truth[people.index], -np.argsort(ranking(people))
@@ -110,34 +109,19 @@ def case_rows(model: Any, records: Records, truth: np.ndarray) -> Iterator[tuple
         yield "recall", case | {k: top_k_recall(measured, v, 0.05, 0.2) for k, v in scores.items()}
 
 
-def _cost(name: str, count: int, features: int) -> dict[str, Any]:
-    (x, outcome, person), (model, classes, _) = patients(count, features), MODELS[name]
-    audit = _first_estimate(model, x, _classes(outcome, classes))
-    seconds = partial(best_seconds, repeats=3, device=torch.device("cpu"))
-    times = {"audit": seconds(audit), "with_person": seconds(partial(audit, person=person))}
-    return {"model": name, "records": len(x), "features": features, **times}
-
-
-def attack_cases(models: Sequence[str]) -> dict[str, pd.DataFrame]:
-    """Return the calibration and the recall of audits of these models, on both data sets."""
+def measure_people() -> Run:
+    """Measure the calibration and the recall of each kind of model, on both data sets."""
     pools, rows = dict(zip(DATA, (patients(800), _squares()), strict=True)), defaultdict(list)
-    with progress("Attacking", len(pools) * len(models), "case") as bar:
-        for (data, (x, outcome, person)), name in product(pools.items(), models):
+    with progress("Attacking", len(pools) * len(MODELS), "case") as bar:
+        for (data, (x, outcome, person)), name in product(pools.items(), MODELS):
             model, classes, shadows = MODELS[name]
-            records = x, _classes(outcome, classes), person
+            records = x, as_classes(outcome, classes), person
             case = {"data": data, "model": name, "people": person.max() + 1, "shadows": shadows}
             with warnings.catch_warnings(action="ignore"):
                 for table, row in case_rows(model, records, attacked(model, records, shadows)):
                     rows[table].append(case | row)
             bar.update()
-    return {name: pd.DataFrame(each) for name, each in rows.items()}
-
-
-def measure_people() -> Run:
-    """Measure accuracy and then cost, on an otherwise idle machine."""
-    tables = attack_cases(list(MODELS))
-    sizes = [*product(list(MODELS)[:3], [6000], [40, 200]), ("Forest", 1000, 40)]
-    tables["cost"] = pd.DataFrame([_cost(*size) for size in sizes])
-    manifest = {"setting": "people", "title": "People", "scale": "cpu", "targets": _TARGETS}
+    tables = {name: pd.DataFrame(each) for name, each in rows.items()}
+    manifest = {"setting": "people", "title": "People", "scale": "reduced", "targets": _TARGETS}
     machine = {"hardware": hardware_name(torch.device("cpu")), "threads": torch.get_num_threads()}
     return Run(manifest | machine | provenance(), tables)

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from mia.training.encoding import Encoded
 from mia.training.networks import build, seeded
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import predict, record_losses
+from mia.training.single import make_optimizer, predict, record_losses
 
 
 def plain_seconds(
@@ -32,7 +32,7 @@ def plain_seconds(
     loader = DataLoader(dataset, size, shuffle=True, drop_last=True)
     total = len(dataset) / size * recipe.epochs
     network = build(recipe, data, model).to(device)
-    optimizer, schedule = recipe.make_optimizer(network.parameters(), steps + 2, fused=False)
+    optimizer, schedule = make_optimizer(recipe, network.parameters(), steps + 2, fused=False)
     with seeded(model, "dropout", device):
         for step, (rows, labels) in enumerate(
             islice(chain.from_iterable(repeat(loader)), steps + 1)

@@ -24,7 +24,6 @@ from mia.auditing.results.units import ranking
 from mia.benchmark.runs import Run, provenance
 from mia.training.store import default_store, read_arrays, write_arrays
 from mia_book.studies.families import DATA, FAMILIES, estimator, pool, shadow_signals
-from mia_book.studies.refit_cost import time_audits, time_growth, time_wide
 
 _POOL, _SHADOWS, _TARGETS = 2000, 200, 3
 _PLAIN = (8, 16, 32, 64, 128)
@@ -88,17 +87,12 @@ def measure_accuracy(
 
 
 def measure_refits(store: str | Path | None = None) -> Run:
-    """Measure accuracy and then cost, on an otherwise idle machine."""
+    """Measure every family on every data set. The shadows' signals are kept in the store."""
     tables = measure_accuracy(Path(store or default_store()), list(product(FAMILIES, DATA)))
-    tables |= {
-        "cost": time_audits(list(product(("forest", "xgboost", "lightgbm"), ("survey", "digits")))),
-        "growth": time_growth((20_000, 200_000)),
-        "wide": time_wide(20_000, 200_000),
-    }
     manifest = {
         "setting": "refits",
         "title": "Refits",
-        "scale": "cpu",
+        "scale": "reduced",
         "pool": _POOL,
         "shadows": _SHADOWS,
         "targets": _TARGETS,

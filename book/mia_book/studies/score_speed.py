@@ -16,9 +16,9 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from mia._devices import device_seconds
+from mia._devices import device_seconds, median_seconds, warm_median
 from mia._extras import require
-from mia.auditing import score
+from mia.auditing.arrays import score
 
 PAPER_SIZES = ((33_674, 768, 2), (5_979, 384, 8), (25_000, 256, 10), (25_000, 64, 100))
 _RIDGE = 1e-5
@@ -28,16 +28,6 @@ _TIMED = ["influence", "newton"]
 def wall_clock(device: torch.device) -> Callable[[], float]:
     """A clock that waits for the GPU."""
     return time.perf_counter if device.type == "cpu" else lambda: device_seconds(device)
-
-
-def best_seconds(work: Callable[[], object], repeats: int, device: torch.device) -> float:
-    """The shortest of `repeats` timings."""
-    clock, seconds = wall_clock(device), []
-    for _ in range(repeats):
-        began = clock()
-        work()
-        seconds.append(clock() - began)
-    return min(seconds)
 
 
 def synthetic(records: int, features: int, classes: int) -> tuple[torch.Tensor, ...]:
@@ -104,26 +94,27 @@ def _laplace_seconds(
 
 
 def time_scores(sizes: tuple[tuple[int, int, int], ...], device: torch.device) -> pd.DataFrame:
-    """One row per size. Ours is the best of a few whole runs, input checks included."""
+    """One row per size. Ours are whole calls, input checks included."""
     square = torch.randn(3000, 3000, dtype=torch.float64, device=device)
-    rate = 2 * 3000**3 / best_seconds(lambda: square @ square, 5, device)
+    rate = 2 * 3000**3 / median_seconds(lambda: square @ square)
     rows = []
     for n, features, m in sizes:
         inputs, logits, labels, weight = synthetic(n, features, m)
         p, large = features + 1, (features + 1) * m > 5000
-
-        ours, repeats = partial(score, inputs, logits, labels, device=device), 1 if large else 5
+        ours = partial(score, inputs, logits, labels, device=device)
         inferring = partial(ours, head_weight=weight)
         samples = {"loop_sample": 8 if large else 64, "laplace_sample": 32 if large else 512}
+        loop = partial(_loop_seconds, inputs, logits, labels, samples["loop_sample"], device)
+        peer = partial(_laplace_seconds, inputs, labels, weight, samples["laplace_sample"], device)
         with warnings.catch_warnings(action="ignore"):  # it uses deprecated parts of PyTorch
-            laplace = _laplace_seconds(inputs, labels, weight, samples["laplace_sample"], device)
+            laplace = warm_median(peer)
         rows.append({
             "records": n, "features": features, "classes": m, "gflops": rate / 1e9, **samples,
-            "mia": best_seconds(partial(ours, ridge=_RIDGE, scores=_TIMED), repeats, device),
-            "newton_auto": best_seconds(partial(inferring, scores="newton"), repeats, device),
-            "accuracy": best_seconds(partial(inferring, scores="attack_accuracy"), repeats, device),
+            "mia": median_seconds(partial(ours, ridge=_RIDGE, scores=_TIMED)),
+            "newton_auto": median_seconds(partial(inferring, scores="newton")),
+            "accuracy": median_seconds(partial(inferring, scores="attack_accuracy")),
             "floor": (n * p * (p + 1) * m * (m - 1) + (p * (m - 1)) ** 3) / rate,
-            "loop": _loop_seconds(inputs, logits, labels, samples["loop_sample"], device),
+            "loop": warm_median(loop),
             "laplace": laplace,
         })  # fmt: skip
     return pd.DataFrame(rows)
@@ -144,14 +135,13 @@ def _watched(folder: Path) -> dict[str, float | str]:
             peak[0] = max(peak[0], _own_memory())
 
     Thread(target=watch, daemon=True).start()
-    began = time.perf_counter()
-    table = score(features, logits, labels, ridge=_RIDGE, scores=_TIMED, device="cpu")
-    seconds = time.perf_counter() - began
+    scoring = partial(score, features, logits, labels, ridge=_RIDGE, scores=_TIMED, device="cpu")
+    table = scoring()
     done.set()
     working = peak[0] - before - table.memory_usage().sum()
     return {
         "method": table.attrs["method"],
-        "seconds": seconds,
+        "seconds": median_seconds(scoring),
         "working_mb": working / 1e6,
         "peak_mb": peak[0] / 1e6,
     }

@@ -13,8 +13,8 @@ from mia.auditing.models.data import Data
 from mia.auditing.notes import Note
 
 
-class NoLastLayer(TypeError, ValueError):
-    """The model cannot be audited from its last layer. Both bases were once raised for that."""
+class NoLastLayer(ValueError):
+    """The model cannot be audited from its last layer."""
 
 
 @dataclass

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from mia._arrays import as_array
+from mia._devices import cudnn_flags
 from mia._progress import progress
 from mia._wording import counted
 from mia.auditing.models.batches import Batches
@@ -178,7 +179,7 @@ def _looked_up(
         torch.inference_mode(False),
         evaluating(model),
         torch.enable_grad(),
-        torch.backends.cudnn.flags(False) if recurrent else nullcontext(),
+        cudnn_flags(enabled=False) if recurrent else nullcontext(),
         progress("Embeddings", len(directions), "record") as bar,
     ):
         for batch in batches:

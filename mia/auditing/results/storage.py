@@ -27,7 +27,7 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
 }
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return _FORMULA.sub("'", value) if isinstance(value, str) else value
 
@@ -35,8 +35,8 @@ def _inert(value: Any) -> Any:
 def write_csv(flat: pd.DataFrame, path: Path) -> None:
     """Write a table as CSV, so that a spreadsheet takes its text as text."""
     for name in flat.select_dtypes(exclude="number"):
-        flat[name] = flat[name].astype(object).map(_inert)
-    flat.rename(columns=_inert).to_csv(path, index=False, lineterminator="\r\n")
+        flat[name] = flat[name].astype(object).map(inert)
+    flat.rename(columns=inert).to_csv(path, index=False, lineterminator="\r\n")
 
 
 def _json_value(value: Any) -> Any:

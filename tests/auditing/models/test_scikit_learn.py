@@ -140,7 +140,7 @@ def test_a_pipeline_on_a_data_frame():
 
 
 def test_what_cannot_be_audited_is_refused_with_the_reason():
-    with pytest.raises(TypeError, match="RandomForestClassifier does not end in a linear layer"):
+    with pytest.raises(ValueError, match="RandomForestClassifier does not end in a linear layer"):
         mia.audit(RandomForestClassifier(2).fit(X, NAMES), X, NAMES, refits=0)
     with pytest.raises(ValueError, match="not fitted"):
         mia.audit(linear.Ridge(), X, VALUES)

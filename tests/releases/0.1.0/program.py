@@ -1,5 +1,6 @@
 """A user's program for release 0.1.0: every documented function, argument, flag, variable and
-notebook parameter. Later releases must run it as it stands.
+notebook parameter.
+Later releases must run it, after the upgrade steps in CHANGELOG.md.
 
 Each part works in the current folder, and returns what it found. `python program.py` writes those
 answers and the stored files beside this one, and is meant for release 0.1.0 alone.
@@ -265,7 +266,7 @@ def stored_runs(store, out):
     )
     run_benchmark(
         setting="diabetes",
-        scale="cpu",
+        scale="reduced",
         pool=64,
         shadows=8,
         targets=2,

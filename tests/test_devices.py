@@ -1,0 +1,43 @@
+"""PyTorch's global precision flags, each case in a process of its own."""
+
+import subprocess
+import sys
+
+import pytest
+
+from mia._devices import warm_median
+
+PROGRAM = """
+import torch
+from mia._devices import cudnn_flags, exact_float32
+
+backends = torch.backends
+operations = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
+{asking}
+before = [each.fp32_precision for each in operations]
+assert "tf32" in before[:1]
+with exact_float32(), cudnn_flags(enabled=False):
+    assert [each.fp32_precision for each in operations] == ["ieee"] * 4
+    assert not backends.cuda.matmul.allow_tf32 and backends.cudnn.deterministic
+assert [each.fp32_precision for each in operations] == before
+assert backends.cudnn.enabled and not backends.cudnn.deterministic
+{after}
+"""
+
+
+@pytest.mark.parametrize(
+    ("asking", "after"),
+    [
+        ("torch.set_float32_matmul_precision('high')", "assert backends.cuda.matmul.allow_tf32"),
+        (
+            "backends.fp32_precision = 'tf32'",
+            "backends.fp32_precision = 'ieee'; assert operations[0].fp32_precision == 'ieee'",
+        ),
+    ],
+)
+def test_tf32_is_off_however_it_was_asked_for_and_comes_back(asking, after):
+    subprocess.run([sys.executable, "-c", PROGRAM.format(asking=asking, after=after)], check=True)
+
+
+def test_a_timing_ignores_its_first_call_and_an_outlier():
+    assert warm_median(iter([100, 2, 50, 1]).__next__) == 2
