@@ -24,6 +24,11 @@ def as_array(values: Any) -> np.ndarray:
     return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
 
 
+def is_count(value: Any) -> bool:
+    """Return whether `value` is a whole number of Python or NumPy, 0 or more."""
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= 0)
+
+
 def check_one_order(**named: Any) -> None:
     """Refuse pandas objects that pair their rows in one way by position, and another by index.
 

@@ -48,12 +48,15 @@ def _copy_access(old: Path, new: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only if the block finishes, and is as private."""
+    """Yield a scratch path that becomes `path` only if the block finishes.
+
+    A new file is its owner's alone, and one that is replaced keeps its permissions.
+    """
     path = path.resolve()  # a link's target is what was named
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
-        scratch.touch(0o600 if path.exists() else 0o666)
+        scratch.touch(0o600)
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
@@ -64,16 +67,22 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `path` only if the block finishes."""
+def replacing_folder(path: Path, *, public: bool = False) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` only if the block finishes.
+
+    A new folder is its owner's alone, with all that is in it, unless it is `public`.
+    """
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     old = scratch.with_suffix(".old")
-    scratch.mkdir(parents=True)
+    scratch.mkdir(0o777 if public else 0o700, parents=True)
     try:
         _copy_access(path, scratch)
         yield scratch
         if path.exists():
             path.rename(old)
+        elif not public:
+            for file in filter(Path.is_file, scratch.rglob("*")):
+                file.chmod(0o600)
         scratch.rename(path)
         shutil.rmtree(old, ignore_errors=True)
     finally:

@@ -8,7 +8,7 @@
 # So every record gets a 90% interval, and the gate has three outcomes. The outcome is **pass** if no interval reaches
 # above the limit, and **fail** if any interval lies wholly above it. Otherwise the outcome is **undecided**, and the audit trains more refits.
 #
-# In this example, three records each have a category of their own. We audit the model with eight refits and with the default, and print those three records.
+# In this example, three records each have a typing error. We audit the model with eight refits and with the default, and print those three records.
 
 # %% tags=["parameters", "show"]
 size: int = 1000  # records in the example
@@ -16,17 +16,15 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 
 # %% tags=["show"]
 import numpy as np
-from sklearn.naive_bayes import BernoulliNB
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.naive_bayes import GaussianNB
 
 import mia
 
 generator = np.random.default_rng(0)
-X = generator.integers(8, size=(size, 3))
-X[:3, 0] = [101, 102, 103]  # three records have a category of their own
-y = generator.random(size) < 0.2 + 0.07 * X[:, 1]
-model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), BernoulliNB()).fit(X, y)
+X = generator.normal(size=(size, 3))
+y = X.sum(1) + generator.normal(size=size) > 0
+X[:3] += 40 * np.eye(3)  # each in another column
+model = GaussianNB().fit(X, y)
 
 for refits in (8, "auto"):
     audit = mia.audit(model, X, y, refits=refits)
@@ -155,7 +153,7 @@ Each pair is audited on two training sets, each with two seeds and two orders of
 We chose the rule's constants on {len(families[False])} development families of model. The {len(families[True])} held-out families ({", ".join(families[True])}) were first scored
 after that. Hyperparameter searches (the family "Search") count as development data: the gate wrongly failed all of them at first, because copies of a row fell into both the training and the test folds, and we then changed how refits split their cross-validation folds.
 
-We call a model *safe* if its worst record's measured accuracy is at most {SAFE:.2f}, and *exposed* if that is above {EXPOSED:.2f}. The other models are *near the limit*.
+This tests the rule above, so the rows that a model stores do not count here, as with `release="predictions"`. We call a model *safe* if its worst record's measured accuracy is at most {SAFE:.2f}, and *exposed* if that is above {EXPOSED:.2f}. The other models are *near the limit*.
 """)
 
 

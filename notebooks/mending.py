@@ -8,7 +8,7 @@
 #
 # The data is a magazine's survey of married women (Fair, 1978), and the model predicts whether a woman has had an affair. In such a
 # study, having taken part is itself sensitive. The survey is {term}`development data`. Our logistic regression has one feature for each
-# pair of answers, so a record with a rare pair of answers has high {term}`leverage`.
+# pair of answers, so a record with a rare pair of answers has high {term}`leverage`. A record with a pair of its own is [revealed](../book/auditing.md#revealed-records), whatever the penalty.
 # The page shows a recorded run, and runs the audits again if you change a parameter.
 
 # %% tags=["parameters", "show"]
@@ -90,13 +90,13 @@ def try_simple_fixes():
 # The last fix is differential privacy, with [Opacus](https://opacus.ai), which clips each record's gradient and adds noise. The effect of
 # clipping and noise cannot be read from one trained model, so the audit needs refits.
 #
-# The privacy budget also proves an upper bound on every record's attack accuracy, and the audit caps its estimates at that bound:
+# The privacy budget also bounds every record's attack accuracy. The audit caps its estimates at that bound, unless it measures more:
 #
 # $$
 # \text{attack accuracy} \le \frac{e^{\varepsilon_{\text{DP}}} + \delta_{\text{DP}}}{e^{\varepsilon_{\text{DP}}} + 1} .
 # $$
 #
-# If the bound is below our limit, no record can count as exposed, whatever the audit measures. We therefore also try a larger budget.
+# If the bound is below our limit and the training really has that budget, no record can be exposed. We therefore also try a larger budget.
 
 # %% tags=["show"]
 inputs, labels = torch.tensor(pairs), torch.tensor(affair)
@@ -215,6 +215,7 @@ show_figure(
 shown = {
     "Records": table["count"],
     "Exposed": table["exposed"],
+    "Of those, revealed": table["revealed"],
     "Newly exposed": table["newly_exposed"].mask(
         table.index.isin(["Logistic, C = 1", "Forest, leaves of 1"])
     ),
@@ -297,3 +298,49 @@ show_table(
 # On this survey, the first fix to try is a simpler model. The starting models overfit, so a simpler model both exposes fewer records and
 # predicts better. This is one data set and one split. Where rare cases matter to the task, a simpler model can lose quality, and
 # `mia.compare` shows how much.
+
+# %% [markdown]
+# ## Advice for each family
+#
+# The report of a failed audit suggests parameters for the model's family. We chose them from up to three guesses for each family, on the survey and on California Housing, and then tried them
+# once on a third data set: whether people in the RAND Health Insurance Experiment saw a doctor. Trees leak less if they are shallow, see a random part of the records, and
+# have few or random thresholds to choose from.
+
+# %%
+from mia.auditing.models.advice import ADVICE
+from mia_book.studies.advice import DATA, HELD_OUT, RECORDS, measure_advice
+
+written = {
+    family: ", ".join(f"{name}={value}" for name, value in advice.items())
+    for family, advice in ADVICE.items()
+}
+tried = recorded_tables("advice", measure_advice, rerun, **written)["audits"]
+names = {"LGBM": "LightGBM", "XGB": "XGBoost", "SV": "SVC, SVR"}
+show_table(
+    pd.Series(written, name="Parameters").rename(names).rename_axis("Family").to_frame(),
+    "advice",
+    "What a report suggests. The values suit standardised inputs and a few thousand records.",
+)
+before, after = (
+    tried[tried["recipe"] == recipe].set_index(["family", "data"])
+    for recipe in ("default", "advised")
+)
+gain = after["quality"] - before["quality"]
+cells = [
+    f"{was:,} → {row.exposed:,}, {row.outcome}, {change:+z.2f}"
+    for was, row, change in zip(before["exposed"], after.itertuples(), gain, strict=True)
+]
+grid = pd.Series(cells, after.index).unstack().loc[list(ADVICE), list(DATA)].fillna("–")
+show_table(
+    grid.rename(index=names, columns=DATA).rename_axis(index="Family", columns=None),
+    "advised",
+    f"From each library's defaults to the suggested parameters, with {RECORDS:,} training records. A cell has the number of exposed records before and after, the gate's outcome after, and the change in "
+    f"held-out AUC, or in R² for California. {DATA[HELD_OUT]} was held out, and the others are development data. The defaults had eight refits. The linear models also get the products of their inputs. "
+    "Only predictions are released, since nearest neighbours and support vector machines store their rows.",
+)
+passed = (after["outcome"] == "pass").groupby("data").agg(["sum", "size"]).loc[list(DATA)]
+counts = [f"{n} of {total} on {DATA[data]}" for data, (n, total) in passed.iterrows()]
+say(
+    f"The suggested parameters passed the gate for {', '.join(counts)}. They are a place to start "
+    "[a search](../book/deciding.md#finding-a-model-that-passes), and a model with other data needs its own audit."
+)

@@ -22,7 +22,7 @@ from mia.benchmark import load_run
 from mia.benchmark.runs import paper_runs
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.results import by_setting
-from mia_book.drawing.style import BLACK, GREY, NAMES, ORANGE, RED, panels, shared_legend
+from mia_book.drawing.style import GREY, NAMES, ORANGE, RED, panels, shared_legend
 from mia_book.studies.operations import operations
 from mia_book.studies.speed import measure_speed
 
@@ -45,12 +45,10 @@ def sizes(table):
 # ## Influence and Newton
 #
 # `mia.score` computes {term}`influence` and the {term}`Newton score` for every record. Find the row below that is closest to the size of your
-# model's last layer. The rows have the sizes of the paper's four classifiers, and the table compares `mia` with two other implementations and a lower bound.
+# model's last layer. The rows have the sizes of the paper's four classifiers, and the table compares `mia` with two other implementations.
 #
 # - **The loop** follows the formulas as written, with one Kronecker product for each record.
 # - **laplace-torch** is a library that builds the same last-layer Hessian, and each record's block of its inverse.
-# - **The lower bound** is the time for the arithmetic that the method cannot avoid, at the speed of this machine's float64 matrix product.
-#   For $n$ records, $p$ features and $m$ classes, that is $np(p+1)m(m-1) + (p(m-1))^3$ operations.
 #
 # The loop and laplace-torch are timed on a sample of the records, and their times are scaled up to all records. The times for `mia` are
 # whole calls, including the input checks. `mia` saves time by using the Hessian's symmetry, by holding one class's weights fixed, and by turning
@@ -60,7 +58,6 @@ def sizes(table):
 table = pd.DataFrame({
     "Records × features × classes": sizes(scoring),
     "mia": scoring["mia"].map(duration),
-    "mia ÷ lower bound": (scoring["mia"] / scoring["floor"]).map("{:.1f}".format),
     "Loop (sampled)": scoring["loop"].map(duration),
     "Loop ÷ mia": (scoring["loop"] / scoring["mia"]).map(rounded),
     "laplace-torch (sampled)": scoring["laplace"].map(duration),
@@ -70,11 +67,10 @@ samples = scoring[["loop_sample", "laplace_sample"]].to_numpy()
 show_table(
     table,
     "scoring",
-    f"Time to score all records, on {machine}. Matrix products run at {scoring['gflops'].median():.0f} GFLOP/s on this machine. The sampled times are extrapolated from samples of between {samples.min()} and {samples.max()} records. Where `mia` is near the lower bound, faster code would gain little.",
+    f"Time to score all records, on {machine}. The sampled times are extrapolated from samples of between {samples.min()} and {samples.max()} records.",
 )
 figure, (axes,) = panels(height=2.3)
 marks = {
-    "floor": ("Lower bound", BLACK, "|"),
     "mia": ("mia", RED, "o"),
     "laplace": ("laplace-torch (sampled)", ORANGE, "s"),
     "loop": ("Loop (sampled)", GREY, "D"),
@@ -87,7 +83,7 @@ show_figure(
     figure,
     "scoring-times",
     "Time to score all records, on a logarithmic axis. Further left is faster.",
-    "A dot plot in which mia lies close to the lower bound, and the loop and laplace-torch lie far to the right.",
+    "A dot plot in which the loop and laplace-torch lie far to the right of mia.",
 )
 say(
     f"Computing influence and the Newton score takes {duration(scoring['mia'].min())} to {duration(scoring['mia'].max())} at the "

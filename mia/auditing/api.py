@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mia._arrays import as_array, check_one_order
+from mia._arrays import as_array, check_one_order, is_count
 from mia._devices import resolve_device
 from mia.auditing.exposure.last_layer import LastLayerEstimator
 from mia.auditing.exposure.law import Rates
@@ -50,6 +50,7 @@ def audit(
     *,
     refits: int | str = "auto",
     above: float = ABOVE,
+    release: str = "model",
     seed: int = 0,
     store: str | os.PathLike[str] | None = None,
     train: Callable[[np.ndarray, int], Any] | None = None,
@@ -97,6 +98,9 @@ def audit(
         a PyTorch network 2 and up. Fewer than 64 refits can fail the gate, but never pass it.
     above : float
         The attack accuracy past which a record counts as exposed, and the default of `check`.
+    release : "model" or "predictions"
+        What an attacker gets: the fitted object, or only its outputs. With "predictions", the rows
+        and the lists of categories that the object stores do not count as revealed.
     seed : int
         Of the refits' rows and of their training.
     store : str or path, optional
@@ -142,13 +146,14 @@ def audit(
     sample_weight, ids, groups : array or str, optional
         One value per record, or a column of `data`: the weights used in training; the ids for the
         table's index, which is by default the data frame's; and groups to report risk by.
-        A Series must have the index of `data`, in its order.
+        A Series must have the index of `data`, in its order. Where equal rows may or may not be
+        copies of one record, `ids` says which are.
     person : array or str, optional
         Whose each record is, in the same way. The result then has ``people``, and its report and
         its check count those. Refits keep each person whole, and a holdout must be of other people.
     epsilon, delta : float, optional
-        If the model was trained with differential privacy. They cap both rates, and are taken to
-        hold for one record.
+        If the model was trained with differential privacy. They are taken to hold for one record,
+        and cap both rates, unless the audit measures more than they allow.
     fpr : float
         The false-positive rate of ``true_positive_rate``.
     method : "auto", "exact" or "kronecker"
@@ -174,7 +179,9 @@ def audit(
     """
     rates = Rates(fpr, epsilon, delta)
     reader = Reader(signal, head, preprocess, batch_size, initial, task, classes, class_weight)
-    evidence = Evidence(refits, train, holdout, shadows, above, seed, store, fit_params)
+    evidence = Evidence(
+        refits, train, holdout, shadows, above, seed, store, fit_params, release, epsilon
+    )
     last_layer = LastLayerEstimator(resolve_device(device), ridge, label_smoothing, method)
     columns = Columns(sample_weight, ids, groups, person)
     records, about = _records(model, data, targets, columns, evidence)
@@ -215,7 +222,7 @@ def verify(
     >>> mia.verify(Ridge(0.01).fit(X, y), X, y).info["verification"]["shadows"]
     64
     """
-    if type(shadows) is not int or shadows < LEAST_SHADOWS:
+    if not is_count(shadows) or shadows < LEAST_SHADOWS:
         raise ValueError(
             f"shadows must be a whole number, {LEAST_SHADOWS} or more, got {shadows!r}."
         )
@@ -226,7 +233,7 @@ def verify(
     job = Job(
         model, records, _group(Reader, options), evidence, _group(LastLayerEstimator, options)
     )
-    return run(job, about, rates, shadows)
+    return run(job, about, rates, int(shadows))
 
 
 def _group(kind: type[Group], options: Mapping[str, Any]) -> Group:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mia._files import replacing
 from mia.auditing.results import words
-from mia.auditing.results.gate import ABOVE, check_above
+from mia.auditing.results.gate import Verdict
 from mia.auditing.results.report import TEMPLATES
 from mia.auditing.results.result import Audit, check_destination
 from mia.auditing.results.storage import write_csv
@@ -19,17 +19,10 @@ from mia.scores.problem import is_number
 
 SUFFIXES = (".csv", ".html")
 _LISTED = 25
-
-
-def _axis(values: pd.Series, start: int, end: int, whole: bool) -> tuple[pd.Series, list[Any]]:
-    """Return each value's place between two pixels, and round ticks as (place, label)."""
-    low, high = (0, max(values.max(), 4)) if whole else (values.min() - 1e-3, values.max() + 1e-3)
-    steps = np.outer(10.0 ** np.arange(-4, 10), [1, 2, 5]).ravel()
-    step = steps[steps >= (high - low) / 5][0]
-    ticks = step * np.arange(np.floor(low / step), np.ceil(high / step) + 1)
-    places = np.linspace(start, end, len(ticks))
-    labelled = [(place, f"{tick:,.6g}") for place, tick in zip(places, ticks, strict=True)]
-    return pd.Series(np.interp(values, ticks, places), values.index), labelled
+_COLUMNS = [
+    "outcome", "count", "exposed", "revealed", "highest", "typical", "quality", "balanced_accuracy",
+    "newly_exposed", "confirmed", "too_low",
+]  # fmt: skip
 
 
 class Comparison:
@@ -38,10 +31,11 @@ class Comparison:
     Attributes
     ----------
     table : pandas.DataFrame
-        A row for each name: its ``count`` of people or records, how many are ``exposed``, the
-        ``highest`` and the ``typical`` attack accuracy, the held-out ``quality``, how many are
-        ``newly_exposed`` beside the first audit, whether an attack ``confirmed`` it, whether
-        its numbers may be ``too_low``, and the gate's ``outcome``. What is not known is missing.
+        A row for each name: the gate's ``outcome``, its ``count`` of people or records, how many
+        are ``exposed`` and how many of those ``revealed``, the ``highest`` and the ``typical``
+        attack accuracy, the held-out ``quality`` and a classifier's ``balanced_accuracy``, how
+        many are ``newly_exposed`` beside the first audit, whether an attack ``confirmed`` it, and
+        whether its numbers may be ``too_low``. What is not known is missing.
     changes : pandas.DataFrame
         Who became exposed: the audit's ``name``, the ``id``, and the accuracy ``before`` and
         ``after``. ``before`` is missing for one who is not in the first audit.
@@ -51,20 +45,19 @@ class Comparison:
         self.table, self.changes, self._info = table, changes, info
 
     def _context(self) -> dict[str, Any]:
-        table, plot = self.table.assign(number=range(1, len(self.table) + 1)), None
-        if len(drawn := table.dropna(subset="quality")):
-            x, across = _axis(drawn["quality"], 60, 400, whole=False)
-            y, up = _axis(drawn["exposed"], 230, 20, whole=True)
-            points = drawn.assign(x=x, y=y).to_dict("records")
-            plot = {"points": points, "across": across, "up": up}
+        quality, exposed = self.table["quality"], self.table["exposed"].astype(float)
+        table = self.table.assign(
+            bar=np.sqrt(exposed / max(exposed.max(), 1)),
+            dot=(quality - quality.min()) / (quality.max() - quality.min() or 1),
+        )
         rows, changes = (
             frame.astype(object).where(frame.notna(), None).to_dict("records")
             for frame in (table.reset_index(), self.changes.groupby("name").head(_LISTED))
         )
-        return {**self._info, "rows": rows, "changes": changes, "plot": plot, "listed": _LISTED}
+        return {**self._info, "rows": rows, "changes": changes, "listed": _LISTED}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table as .csv, or a page with the plot and the changes as .html."""
+        """Write the table as .csv, or a page with the verdicts and the changes as .html."""
         check_destination(path := Path(path), SUFFIXES)
         with replacing(path) as scratch:
             if path.suffix.lower() == ".csv":
@@ -95,8 +88,79 @@ def _has_row_numbers(rates: pd.Series) -> bool:
     return bool(is_count or index.name == "record")
 
 
+def _quality_notes(
+    audits: Mapping[str, Audit], given: Mapping[str, float], measure: str
+) -> list[str]:
+    """Return what would mislead a reader who ranks the audits by their quality."""
+    own = {name: audit.info.get("quality") for name, audit in audits.items() if name not in given}
+    known, notes = {name: quality for name, quality in own.items() if quality}, []
+    holdouts = {name: (each["records"], each.get("holdout")) for name, each in known.items()}
+    first = next(iter(holdouts), "")
+    if others := [name for name in holdouts if holdouts[name] != holdouts[first]]:
+        notes.append(
+            f"The quality of {', '.join(others)} is from another holdout than that of {first}, so "
+            "they cannot be ranked by it. Audit them with the same holdout, in the same order."
+        )
+    if collapsed := [name for name, each in known.items() if each.get("predicted_classes") == 1]:
+        notes.append(
+            f"Every held-out record gets the same class from {', '.join(collapsed)}, whatever the "
+            f"{measure} suggests."
+        )
+    if given and known:
+        notes.append(
+            f"The quality of {', '.join(given)} was given, and is taken to be {measure} too."
+        )
+    if len(known) < len(own):
+        notes.append("An audit has a quality only if it had a holdout. Or pass quality=.")
+    return notes
+
+
+def _newly_exposed(audit: Audit, first: Audit, above: float) -> pd.DataFrame | None:
+    """Return the rates of those who are exposed in `audit` and were not in the `first`. None if
+    the two cannot be matched."""
+    own, earlier = (units(each.table).table["attack_accuracy"] for each in (audit, first))
+    # Row numbers name the same records only in the very same data.
+    prints = {each.info.get("fingerprint") for each in (audit, first)} - {None}
+    is_same = len(audit.table) == len(first.table) and len(prints) <= 1
+    is_renumbered = not is_same and _has_row_numbers(audit.table["attack_accuracy"])
+    is_ambiguous = own.index.has_duplicates or earlier.index.has_duplicates
+    if (
+        is_ambiguous
+        or (is_renumbered and audit.people is None)
+        or not own.index.isin(earlier.index).any()
+    ):
+        return None
+    new = own[
+        own.index.isin(audit.check(above).exposed) & ~own.index.isin(first.check(above).exposed)
+    ]
+    rates = {
+        "id": list(new.index),
+        "before": earlier.reindex(new.index).to_numpy(),
+        "after": new.to_numpy(),
+    }
+    return pd.DataFrame(rates).sort_values("after", ascending=False)
+
+
+def _row(audit: Audit, verdict: Verdict) -> dict[str, Any]:
+    """Return an audit's row of the comparison, without what depends on the other audits."""
+    table, info = units(audit.table).table, audit.info
+    row = {"outcome": verdict.outcome, "count": len(table), "revealed": table["revealed"].sum()}
+    if info["estimator"] != "attack":  # which measures no single record
+        rates = table["attack_accuracy"]
+        row |= {"exposed": len(verdict.exposed), "highest": rates.max(), "typical": rates.median()}
+    return row | {
+        "balanced_accuracy": info.get("quality", {}).get("balanced_accuracy", np.nan),
+        "confirmed": info.get("verification", {}).get("confirmed"),
+        "too_low": bool(verdict.doubts),
+    }
+
+
 def compare(
-    audits: Mapping[str, Audit], *, above: float = ABOVE, quality: Mapping[str, float] | None = None
+    audits: Mapping[str, Audit],
+    *,
+    above: float | None = None,
+    allow: int | str = 0,
+    quality: Mapping[str, float] | None = None,
 ) -> Comparison:
     """Put audits side by side: what each model exposes, and what it is worth.
 
@@ -104,8 +168,11 @@ def compare(
     ----------
     audits : dict
         From names to audits. The others are held against the first, by person or by id.
-    above : float
-        The attack accuracy past which someone counts as exposed.
+    above : float, optional
+        The attack accuracy past which someone counts as exposed. By default the audits' own
+        limit, or the lowest if theirs differ.
+    allow : int or str
+        How many may be exposed, as in `Audit.check`.
     quality : dict, optional
         From names to held-out scores. By default each audit's own, from its ``holdout``.
 
@@ -114,61 +181,44 @@ def compare(
     Comparison
         With ``table``, ``changes`` and ``save(path)``.
     """
-    check_above(above)
     if not isinstance(audits, Mapping) or not all(isinstance(a, Audit) for a in audits.values()):
         raise TypeError("audits must be a dict from names to audits. Open a file with Audit.load.")
     if len(audits) < 2:
         raise ValueError("There is nothing to compare. Pass two audits or more.")
-    counted = {name: units(audit.table) for name, audit in audits.items()}
-    if len(kinds := {each.name for each in counted.values()}) > 1:
+    if len(kinds := {units(audit.table).name for audit in audits.values()}) > 1:
         raise ValueError("Some audits count people and others records. Pass person= to all.")
-    rates = {name: each.table["attack_accuracy"] for name, each in counted.items()}
-    first, (values, measure) = next(iter(rates.values())), _quality(audits, quality or {})
-    rows, changes, notes, details = [], [], [], []
-    for name, own in rates.items():
-        info, exposed = audits[name].info, own[own > above].sort_values(ascending=False)
-        verdict, unit = audits[name].check(above), counted[name].name
-        trust = words.method(info), words.measured_error(info, unit)
-        details.append({"info": info, "verdict": verdict, "trust": " ".join(trust)})
-        # Row numbers name the same records only in the very same data. Format 1 has no fingerprint.
-        prints = {
-            each.info.get("fingerprint") for each in (audits[name], next(iter(audits.values())))
-        }
-        is_same = len(own) == len(first) and len(prints - {None}) <= 1
-        renumbered = not is_same and _has_row_numbers(own)
-        ambiguous = own.index.has_duplicates or first.index.has_duplicates or renumbered
-        before = None if ambiguous else first.reindex(exposed.index)
-        if before is None or not own.index.isin(first.index).any():
-            argument = "person" if "person" in kinds else "ids"
+    unit, first = kinds.pop(), next(iter(audits.values()))
+    limits = {audit.check(above).above for audit in audits.values()}
+    above = min(limits)
+    values, measure = _quality(audits, quality or {})
+    notes = _quality_notes(audits, quality or {}, measure)
+    if len(limits) > 1:
+        notes.append(
+            f"The audits have different limits, and all are held to the lowest, {above:g}."
+        )
+    rows, changes, details = [], [], []
+    for name, audit in audits.items():
+        verdict = audit.check(above, allow)
+        rows.append(row := _row(audit, verdict) | {"quality": values[name]})
+        trust = words.method(audit.info), words.measured_error(audit.info, unit)
+        details.append({"info": audit.info, "verdict": verdict, "trust": " ".join(trust)})
+        if "exposed" not in row:
+            notes.append(f"{name} measured no single {unit}, so it has no count of the exposed.")
+        elif "exposed" not in rows[0]:
+            continue
+        elif (new := _newly_exposed(audit, first, above)) is None:
+            argument = "person" if unit == "person" else "ids"
             notes.append(
                 f"{name} cannot be matched to the first audit. Give both the same {argument}=."
             )
-            before = None
         else:
-            new = [c for c in zip(exposed.index, before, exposed, strict=True) if not c[1] > above]
-            changes += [(name, *each) for each in new]
-        rows.append({
-            "count": len(own), "exposed": len(exposed), "highest": own.max(),
-            "typical": own.median(), "quality": values[name],
-            "newly_exposed": None if before is None else len(new),
-            "confirmed": info.get("verification", {}).get("confirmed"),
-            "too_low": bool(verdict.doubts), "outcome": verdict.outcome,
-        })  # fmt: skip
-    if quality and values.drop(list(quality)).notna().any():
-        notes.append(
-            f"The quality of {', '.join(quality)} was given, and is taken to be {measure} too."
-        )
-    if values.isna().any():
-        notes.append("An audit has a quality only if it had a holdout. Or pass quality=.")
-    table = pd.DataFrame(rows, pd.Index(list(audits), name="name"))
+            row["newly_exposed"] = len(new)
+            changes += [(name, *each) for each in new.itertuples(index=False)]
+    table = pd.DataFrame(rows, pd.Index(list(audits), name="name")).reindex(columns=_COLUMNS)
+    types = {"exposed": "Int64", "newly_exposed": "Int64", "confirmed": "boolean"}
+    facts = {"unit": unit, "above": above, "allow": allow, "measure": measure}
     return Comparison(
-        table.astype({"newly_exposed": "Int64", "confirmed": "boolean"}),
+        table.astype(types),
         pd.DataFrame(changes, columns=["name", "id", "before", "after"]),
-        {
-            "unit": kinds.pop(),
-            "above": above,
-            "measure": measure,
-            "notes": notes,
-            "details": details,
-        },
+        facts | {"notes": notes, "details": details},
     )

@@ -9,9 +9,9 @@ import pandas as pd
 
 from mia._arrays import as_array
 from mia._wording import counted
+from mia.auditing.models.inputs import Inputs, inputs_of, record_digests
 from mia.auditing.models.tasks import Labelled
 from mia.auditing.notes import Direction, Kind, Note
-from mia.auditing.results.provenance import content
 
 _NOTABLE_SHARE = 0.01
 
@@ -25,14 +25,6 @@ def naming(holdout: str) -> Iterator[None]:
         raise ValueError(f"In {holdout}: {error}") from error
 
 
-def _digests(side: Labelled, by_inputs: bool) -> np.ndarray:
-    """Return a number for each record that depends on its target, and its inputs or its outputs."""
-    record = by_inputs and side.reading.record or side.reading.outputs.__getitem__
-    targets = getattr(side, "labels", side.targets)
-    rows = (b"".join(content([record(row), target])) for row, target in enumerate(targets))
-    return np.fromiter(map(hash, rows), np.int64)
-
-
 def _overlap(members: np.ndarray, held_out: np.ndarray) -> float:
     """Return the share of held-out records that are members, beyond those that repeat by nature.
 
@@ -40,18 +32,23 @@ def _overlap(members: np.ndarray, held_out: np.ndarray) -> float:
     2 × (records that occur twice) / members. Those members are counted, and scaled up to all.
     """
     counts = pd.Series(members).value_counts()
-    once, twice = counts.index[counts == 1], (counts == 2).sum()
+    once = counts.index[counts == 1]
+    twice = (counts == 2).sum() + 1 - len(once) / len(members)  # where rows repeat, never quite 0
     by_nature, found = 2 * twice / len(members), np.isin(held_out, once).mean()
     error = np.sqrt(by_nature * (1 / len(held_out) + 2 / len(members)))
     room = len(once) / len(members) - by_nature
     return min((found - by_nature) / room, 1) if found > by_nature + 4 * error and room > 0 else 0
 
 
-def overlap_notes(held_out: Labelled, members: Labelled) -> list[Note]:
-    """Refuse a holdout that is mostly training records, and return a note if some of it is."""
-    # Outputs show what inputs cannot: a stream's records, or the same ones in another container.
-    shares = [_overlap(_digests(members, by), _digests(held_out, by)) for by in (True, False)]
-    count, share = len(held_out.targets), max(shares)
+def overlap_notes(held_out: Labelled, members: Labelled, inputs: Inputs | None) -> list[Note]:
+    """Refuse a holdout that is mostly training records, and return a note if some of it is.
+
+    Only the members' `inputs` can show that, since different records may get equal outputs.
+    """
+    count, share = len(held_out.targets), 0.0
+    if inputs and (others := inputs_of(held_out.reading)):
+        own = record_digests(inputs, members.given_targets)
+        share = _overlap(own, record_digests(others, held_out.given_targets))
     found = f"About {round(share * count):,} of the {count:,} held-out records are training records"
     if count < 2 or share > 0.5:
         raise ValueError(f"{found}. Pass at least two, and only ones that the model never saw.")

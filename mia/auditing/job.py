@@ -1,5 +1,6 @@
 """Choosing the estimator for a model, from what the user gave beside it."""
 
+import inspect
 import os
 import re
 import time
@@ -14,6 +15,7 @@ import numpy as np
 from joblib.func_inspect import get_func_code
 from torch import nn
 
+from mia._arrays import is_count
 from mia._files import check_writable
 from mia.auditing.exposure.holdout_attack import HoldoutAttack
 from mia.auditing.exposure.language import LanguageEstimator
@@ -51,13 +53,15 @@ class Evidence:
     seed: int = 0
     store: str | os.PathLike[str] | None = None
     fit_params: Mapping[str, Any] | None = None
+    release: str = "model"
+    epsilon: float | None = None
     holdout_name: str = "holdout, passed like data or as (inputs, targets)"  # for errors
 
     def __post_init__(self) -> None:
         refits, shadows = self.refits, self.shadows
         if len(shadows) > _MOST_SHADOWS or (shadows and self.holdout is not None):
             raise ValueError(f"Pass either holdout, or at most {_MOST_SHADOWS} shadows.")
-        if refits != "auto" and (type(refits) is not int or (refits and refits < 2)):
+        if refits != "auto" and not (is_count(refits) and refits != 1):
             raise ValueError(f'refits must be "auto", 0, or 2 or more, got {refits!r}.')
         if shadows and refits not in ("auto", 0):
             raise ValueError("Pass either shadows or refits.")
@@ -67,8 +71,10 @@ class Evidence:
             raise TypeError("fit_params must be a dict of the arguments that fit was given.")
         if self.fit_params and self.train:
             raise ValueError("fit_params is for clones. Leave it out, and pass them inside train.")
+        if self.release not in ("model", "predictions"):
+            raise ValueError(f'release must be "model" or "predictions", got {self.release!r}.')
         check_above(self.above)
-        if not isinstance(self.seed, int | np.integer) or self.seed < 0:
+        if not is_count(self.seed):
             raise ValueError(f"seed must be a whole number, 0 or more, got {self.seed!r}.")
         if self.store is not None:
             check_writable(Path(self.store))
@@ -77,7 +83,9 @@ class Evidence:
         """Return how many refits the first estimate takes, for a model with this last `layer`."""
         if isinstance(count := self.refits, str):
             can_train = self.train or not isinstance(model, nn.Module)
-            is_blind = not layer or (layer.learned_by and can_train and not self.shadows)
+            # The last layer shows nothing of the noise that a claimed ε rests on.
+            is_partial = layer and (layer.learned_by or self.epsilon is not None)
+            is_blind = not layer or (is_partial and can_train and not self.shadows)
             return DEFAULT_REFITS if is_blind else 0
         if 0 < count < DEFAULT_REFITS and not _is_network(model, layer):
             raise ValueError(
@@ -85,8 +93,16 @@ class Evidence:
                 f"model needs {DEFAULT_REFITS} or more."
             )
         if count < FIRST_TOTAL:
-            return count
-        return 0 if layer and layer.solved and not layer.learned_by else DEFAULT_REFITS
+            return int(count)
+        is_exact = layer and layer.solved and not layer.learned_by and self.epsilon is None
+        return 0 if is_exact else DEFAULT_REFITS
+
+
+def _source(function: Any) -> str:
+    """Return the source code of a function, a partial one or a callable object."""
+    if isinstance(function, partial):
+        return _source(function.func)
+    return str(get_func_code(function if inspect.isroutine(function) else function.__call__)[0])
 
 
 def _is_network(model: Any, layer: LastLayer | None) -> bool:
@@ -136,7 +152,7 @@ class Job:
             )
         chosen: Estimator
         if is_language:
-            count = wanted if isinstance(wanted, int) and wanted < FIRST_TOTAL else 2
+            count = 2 if isinstance(wanted, str) or wanted >= FIRST_TOTAL else int(wanted)
             chosen = LanguageEstimator(refitting.refitter, count, self.evidence.seed)
         else:
             count = self.evidence.refit_count(model, None)
@@ -199,8 +215,8 @@ class Job:
         if not (reason := hidden_from_clones(self.model, self.evidence.fit_params or {})):
             return ""
         return (
-            f"{reason} Pass train=, a function from (rows, seed) to a model that is trained "
-            "afresh on those rows of data."
+            f"{reason} The model's developer can pass train=, a function from (rows, seed) to a "
+            "model that is trained afresh on those rows of data."
         )
 
     def trainer(self) -> Trainer:
@@ -242,9 +258,7 @@ class Job:
 
     def _key(self, members: Labelled) -> str:
         """Return a digest that changes with the data, the model's outputs, or the recipe."""
-        code = [
-            get_func_code(each)[0] for each in (self.evidence.train, self.reader.signal) if each
-        ]
+        code = [_source(each) for each in (self.evidence.train, self.reader.signal) if each]
         arguments = None if self.evidence.train else self._cloning().blank.get_params()
         recipe = re.sub(r" at 0x\w+", "", repr((arguments, self.evidence.fit_params)))
         data = fingerprint(self.records.inputs, members), members.sample_weight

@@ -59,10 +59,10 @@ def unmeasured_layers(what: str, embeddings: bool = False) -> Note:
     )
 
 
-IGNORES_NOISE = "The estimate ignores the clipping and noise of training with differential privacy"
 PRIVATE_TRAINING = Note(
     Kind.PRIVACY,
-    f"{IGNORES_NOISE}, so it may be too high.",
+    "The estimate ignores the clipping and noise of training with differential privacy, so it may "
+    "be too high.",
     "Pass epsilon= and delta= to cap it.",
     Direction.TOO_HIGH,
 )

@@ -22,7 +22,7 @@ from mia.auditing.job import Job, Refitting
 from mia.auditing.models.tasks import Labelled
 from mia.auditing.notes import Kind, Note, caveat
 from mia.auditing.results.result import Audit
-from mia.auditing.results.units import OF_PERSON, units
+from mia.auditing.results.units import OF_PERSON
 from mia.auditing.results.words import TOLERANCE
 
 DEFAULT_SHADOWS = 64
@@ -52,13 +52,11 @@ def _audited(
     """Train a shadow on `mask`. Return its signals, and its first estimate for each unit."""
     shadow = job.trainer()(rows := np.flatnonzero(mask), seed)
     own, predicted = job.sides(shadow, mask, members)[0], np.full(members.units.max() + 1, np.nan)
-    present, numbers, sizes = np.unique(
-        members.units[rows], return_inverse=True, return_counts=True
-    )
+    present, numbers = np.unique(members.units[rows], return_inverse=True)
     own = own if members.people is None else replace(own, people=numbers)
     refitting = Refitting(job, shadow, members, rows)
     estimate = job.estimator(shadow, own, job.held_out(shadow, own), refitting)(own)
-    predicted[present] = rates.of(estimate.people or estimate.law, sizes)["attack_accuracy"]
+    predicted[present] = (estimate.people or estimate.law).success(rates.fpr)["attack_accuracy"]
     return job.watcher(members)(shadow), predicted
 
 
@@ -96,7 +94,9 @@ def _disagreement(bands: list[Any], missed: int, unit: str) -> list[Note]:
 def verified(result: Audit, job: Job, members: Labelled, count: int, rates: Rates) -> Audit:
     """Add to `result` LiRA's success on `count` shadows, and what audits of them predict."""
     signals, masks, predicted, caveats = _shadows(job, members, count, rates)
-    owners, tried, own = members.units, ~alone(strata(members)), units(result.table)
+    owners, tried = members.units, ~alone(strata(members))
+    prefix, unit = (OF_PERSON, "person") if "person" in result.table else ("", "record")
+    own = result.table.iloc[np.unique(owners, return_index=True)[1]]
     if members.people is None:
         ratios = sum(lira(each.T, masks[:, tried]) for each in signals[:, tried].T)
     else:
@@ -118,20 +118,18 @@ def verified(result: Audit, job: Job, members: Labelled, count: int, rates: Rate
     )
     # Refits of the full size do not rest on the estimates that the bands test.
     if result.info.get("full_size_refits"):
-        missed, tested = tried & (at_full_size[1] > own.table["accuracy_high"].to_numpy()), []
+        missed, tested = tried & (at_full_size[1] > own[f"{prefix}accuracy_high"].to_numpy()), []
     else:
         missed, tested = tried & (found[1] > np.nanmax(predicted, 0) + 2 * TOLERANCE), bands
-    caveats += _disagreement(tested, int(missed.sum()), own.name)
+    caveats += _disagreement(tested, int(missed.sum()), unit)
     estimate, high = np.where(missed, [at_full_size[0], high], low)
-    most = rates.most(np.bincount(owners))["attack_accuracy"]
-    most = most if result.info.get("recipe_matches") else 0.5  # then these say nothing of the model
+    most = 1 if result.info.get("recipe_matches") else 0.5  # then these say nothing of the model
     raised = {"accuracy_low": low, "attack_accuracy": estimate, "accuracy_high": high}
     columns = {
-        n: np.maximum(own.table[n], np.minimum(v, most)).to_numpy() for n, v in raised.items()
+        n: np.maximum(own[prefix + n], v.clip(0, most)).to_numpy() for n, v in raised.items()
     }
     columns |= {"predicted": expected, "measured": measured, "measured_error": error}
-    if members.people is not None:
-        columns = {OF_PERSON + name: values[owners] for name, values in columns.items()}
+    columns = {prefix + name: values[owners] for name, values in columns.items()}
     result = result._with_caveats(caveats)
     result.table = result.table.assign(**columns)
     is_near = all(abs(band["measured"] - band["predicted"]) <= TOLERANCE for band in bands)

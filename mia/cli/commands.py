@@ -50,6 +50,7 @@ def audit(options: Namespace) -> None:
     from mia.auditing.holdout import naming
     from mia.auditing.job import Evidence
     from mia.auditing.models.npz import read_npz
+    from mia.auditing.notes import Kind, Note
     from mia.auditing.tables.sheets import find_column
     from mia.auditing.tables.table import read_table
     from mia.auditing.verification import DEFAULT_SHADOWS
@@ -73,7 +74,8 @@ def audit(options: Namespace) -> None:
         raise ValueError("--ridge is for --estimator linear. Leave it out.")
     if options.holdout and is_arrays != (options.holdout.suffix.lower() == ".npz"):
         raise ValueError("--holdout must be like the audited file: both .npz, or both tables.")
-    evidence = Evidence(options.refits, above=options.above, seed=options.seed, store=options.store)
+    given = {name: getattr(options, name) for name in ("above", "seed", "store", "release")}
+    evidence = Evidence(options.refits, **given)
     if is_arrays:
         for name in ("target", "id", "by", "person", "model", "text", *reading):
             if getattr(options, name) not in (None, []):
@@ -109,6 +111,10 @@ def audit(options: Namespace) -> None:
             job, about = of_table.with_classifier(options.model, options.text)
         else:
             job, about = of_table.with_stand_in(options.estimator)
+            if options.epsilon is not None:
+                unused = "--epsilon was not used, since the model that was fitted has no privacy."
+                about.notes.append(Note(Kind.PRIVACY, unused))
+                rates = Rates(options.fpr)
     shadows = DEFAULT_SHADOWS if options.verify else 0
     return _saved(pipeline.run(job, about, rates, shadows), options)
 
@@ -128,7 +134,7 @@ def check(options: Namespace) -> int:
     for path in options.out:
         result.save(path, verdict=verdict)
     lines = [verdict, *(f"Saved {path}" for path in options.out)]
-    if not verdict and len(verdict.exposed) <= verdict.allow:
+    if verdict.outcome == "undecided" and len(verdict.exposed) <= verdict.allow:
         lines.append("To take that risk on yourself, pass --accept-too-low.")
     print(*lines, sep="\n")
     return 0 if verdict else NOT_PASSED
@@ -143,7 +149,7 @@ def compare(options: Namespace) -> None:
     names = names if len(set(names)) == len(names) else list(map(str, options.audits))
     audits = dict(zip(names, map(Audit.load, options.audits), strict=True))
     quality = {name: _json_or_text(value) for name, value in options.quality}
-    result = comparison.compare(audits, above=options.above, quality=quality)
+    result = comparison.compare(audits, above=options.above, allow=options.allow, quality=quality)
     for path in options.out:
         result.save(path)
     print(result, *(f"Saved {path}" for path in options.out), sep="\n")

@@ -6,7 +6,9 @@ import sys
 
 _USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError)
 # The package's advice names Python's arguments, and here the reader has flags.
-_ARGUMENT = re.compile(r'\b(task|ridge|method|device|label_smoothing|pool|person)=(?:"([\w:]+)")?')
+_ARGUMENT = re.compile(
+    r'\b(task|ridge|method|device|label_smoothing|pool|person|release)=(?:"([\w:]+)")?'
+)
 
 
 def _as_flag(argument: re.Match[str]) -> str:
@@ -26,6 +28,8 @@ def explained(error: Exception, command: str) -> str | None:
         return None
     if isinstance(error, OSError) and error.filename:
         text = f"{error.filename}: {error.strerror}."
+    elif isinstance(error, MemoryError) and not str(error):
+        text = "The machine ran out of memory. Free some, raise its limit, or use a smaller input."
     elif isinstance(error, _USER_ERRORS):
         text = str(error)
     elif "out of memory" not in str(error) and "can't allocate memory" not in str(error):

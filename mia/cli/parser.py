@@ -49,6 +49,12 @@ def _above(parser: argparse.ArgumentParser, default: float | None = 0.75) -> Non
         f"({default or 'as in the audit'})")  # fmt: skip
 
 
+def _policy(parser: argparse.ArgumentParser) -> None:
+    _above(parser, None)
+    parser.add_argument("--allow", type=allowance, default=0, metavar="N",
+        help="how many may be exposed, as a count or a share such as 1%% (0)")  # fmt: skip
+
+
 def _audit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, help="a table, or an .npz of a last layer or of shadows' signals")
@@ -62,6 +68,8 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add("--ridge", type=ridge, default="auto", help="the penalty, or auto (the default)")
     add("--label-smoothing", type=float, default=0.0, metavar="SHARE", help="as in training")
     _above(parser)
+    add("--release", choices=("model", "predictions"), default="model",
+        help="what an attacker gets: the model itself (the default), or its outputs")  # fmt: skip
     add("--fpr", type=float, default=0.01, help="the false-positive rate to report (0.01)")
     add("--epsilon", type=float, help="of differential privacy in training, which caps the rates")
     add("--delta", type=float, help="the delta of that guarantee")
@@ -108,9 +116,7 @@ def _audit(parser: argparse.ArgumentParser) -> None:
 def _check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("audit", type=Path, help="an audit saved as .json or .parquet")
-    _above(parser, None)
-    add("--allow", type=allowance, default=0, metavar="N",
-        help="how many may be exposed, as a count or a share such as 1%% (0)")  # fmt: skip
+    _policy(parser)
     add("--accept-too-low", action="store_true",
         help="pass if the estimates meet the policy, though they may be too low")  # fmt: skip
     add("--out", type=Path, action="append", default=[], metavar="FILE",
@@ -120,7 +126,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
 def _compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("audits", type=Path, nargs="+", help="saved audits; the others are held against the first")
-    _above(parser)
+    _policy(parser)
     add("--quality", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"),
         help="a held-out score, by the file's name without its ending; repeatable")  # fmt: skip
     add("--out", type=Path, action="append", default=[], metavar="FILE",

@@ -26,11 +26,16 @@ class Inverse(NamedTuple):
     untaken_step: torch.Tensor | None  # H⁻¹∇L, for a fit that has not converged
 
 
+def check_method(method: str) -> None:
+    """Refuse anything but one of `METHODS`."""
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r}.")
+
+
 def _choose_method(problem: Problem) -> str:
     """Settle "auto", and refuse before any work what would not fit in memory."""
     method, width, classes, device = problem.method, problem.width, problem.classes, problem.device
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r}.")
+    check_method(method)
     side = width * max(classes - 1, 1)
     if classes <= 2:
         method = "exact"

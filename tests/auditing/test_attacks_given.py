@@ -96,7 +96,7 @@ def test_the_command_reads_the_same_from_a_file(tmp_path, monkeypatch):
     signals, members, _ = shadows(16, 50)
     np.savez("shadows.npz", signals=signals, members=1 * members, groups=np.arange(50) % 2)
     assert main(["audit", "shadows.npz", "--out", "audit.json", "--out", "report.html"]) == 0
-    ours = mia.Audit.from_signals(signals, members).table
+    ours = mia.Audit.from_signals(signals, members).table.select_dtypes("number")
     np.testing.assert_allclose(mia.Audit.load("audit.json").table[ours.columns], ours)
     assert main(["check", "audit.json"]) == 3
     with pytest.raises(ValueError, match="models × records"):

@@ -59,7 +59,7 @@ def test_a_step_that_learned_leads_the_result(step, name, tmp_path):
     assert audit.info["learned_features"] == bool(name) == bool(audit.info["caveats"])
     audit.save(tmp_path / "report.html")
     for text in (repr(audit), audit._repr_html_(), (tmp_path / "report.html").read_text()):
-        assert not name or text.index(name) < text.index("Asked whether")
+        assert not name or text.index(name) < text.index("Asked")
 
 
 def test_held_out_records_do_not_lift_a_learned_steps_caveat():

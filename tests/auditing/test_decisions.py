@@ -8,6 +8,7 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import mia
@@ -161,3 +162,46 @@ def test_the_first_screen_holds_the_decision(audit, page, size, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert page.locator("circle").count() == 2 and not page.locator("b").count()
     assert not page.problems
+
+
+def test_a_shallow_trees_equal_outputs_are_not_taken_for_equal_records():
+    labels = FRAME["ill"].to_numpy()
+    model = DecisionTreeClassifier(max_depth=3, random_state=0).fit(X[:100], labels[:100])
+    audit = mia.audit(model, X[:100], labels[:100], holdout=(X[100:], labels[100:]))
+    assert "are training records" not in repr(audit)
+
+
+def test_a_comparison_keeps_the_audits_limit_and_takes_a_share(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    audits = {"loose": audited(above=0.55), "strict": audited(0.01, above=0.55)}
+    table = mia.compare(audits).table
+    for name, audit in audits.items():
+        verdict = audit.check()
+        assert list(table.loc[name, ["outcome", "exposed"]]) == [
+            verdict.outcome,
+            len(verdict.exposed),
+        ]
+        audit.save(f"{name}.json")
+    assert (
+        main(["compare", "loose.json", "strict.json", "--allow", "100%", "--out", "both.csv"]) == 0
+    )
+    assert table["outcome"]["loose"] == "fail" and set(pd.read_csv("both.csv")["outcome"]) == {
+        "pass"
+    }
+
+
+def test_a_comparison_says_what_would_mislead(audit):
+    collapsed = audited(1e-9, holdout=TEST[:100])
+    compared = mia.compare({"first": audit, "collapsed": collapsed})
+    assert compared.table.loc["collapsed", "balanced_accuracy"] == 0.5
+    assert "another holdout" in repr(compared) and "same class from collapsed" in repr(compared)
+    attacked = mia.audit(len, X[:99], holdout=X[99:], signal=lambda _, rows: np.sin(rows))
+    table = mia.compare({"first": audited(person=None), "attacked": attacked}).table
+    assert list(table["exposed"].isna()) == [False, True]
+
+
+def test_a_model_that_memorises_nearly_everything_is_said_to(tmp_path):
+    labels = np.random.default_rng(0).integers(10, size=len(X))
+    mia.audit(DecisionTreeClassifier().fit(X, labels), X, labels).save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "memorises most records" in page and "no reason was found" not in page

@@ -1,19 +1,19 @@
 """The gate's three outcomes, against models and simulations whose truth is known."""
 
-import json
 import signal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.stats import norm
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.naive_bayes import BernoulliNB, GaussianNB
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
@@ -42,11 +42,9 @@ def safe():
 
 @pytest.fixture(scope="module")
 def rare():
-    """A model in which each of the first three records has a category of its own."""
-    codes = np.random.default_rng(1).integers(8, size=(600, 2))
-    codes[:3, 0] = [101, 102, 103]
-    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), BernoulliNB())
-    return model.fit(codes, Y), codes, Y
+    """A model in which each of the first three records has a typing error in another column."""
+    inputs = np.c_[X, np.random.default_rng(1).normal(size=(600, 3)) + 40 * np.eye(600, 3)]
+    return GaussianNB().fit(inputs, Y), inputs, Y
 
 
 def test_intervals_hold_known_accuracies():
@@ -104,7 +102,7 @@ def test_a_safe_model_passes_by_default_but_never_on_eight_refits(safe):
     assert quick.check(0.99, accept_too_low=True) and not quick.check(0.5, accept_too_low=True)
 
 
-def test_a_few_unique_categories_fail_the_gate_and_are_named(rare):
+def test_a_few_far_records_fail_the_gate_and_are_named(rare):
     verdict = mia.audit(*rare).check()
     assert verdict.outcome == "fail" and {0, 1, 2} <= set(verdict.exposed)
 
@@ -163,16 +161,69 @@ def test_a_function_that_drops_or_refuses_repeats_is_named():
     assert "drops repeats" in masked.info["caveats"][0] and not masked.info["too_low"]
     assert not mia.audit(model, X, Y, train=bayes, refits=64).info["caveats"]
     refused = mia.audit(model, X, Y, train=strict)
-    assert refused.info["refits"] == 8 and "no repeats" in refused.info["caveats"][0]
+    assert refused.info["refits"] == 8 and "AssertionError" in refused.info["caveats"][0]
 
 
-def test_a_proof_decides_whatever_the_caveats():
+def test_a_claimed_epsilon_that_cannot_be_measured_passes_on_that_condition():
     network, inputs = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2)), X.astype("f")
-    proven = mia.audit(network, inputs, Y, epsilon=0.1)
-    assert proven.info["too_low"] and proven.check() and "proves" in proven.check().reason
-    assert proven.check(0.51).outcome == "undecided"
+    claimed = mia.audit(network, inputs, Y, epsilon=0.1)
+    assert claimed.info["too_low"] and claimed.check()
+    assert "only if the training really had ε = 0.1" in claimed.check().reason
+    assert claimed.check(0.51).outcome == "undecided"
     # A person with 20 records has ε = 2, which allows an accuracy of 0.88.
     assert not mia.audit(network, inputs, Y, epsilon=0.1, person=np.arange(600) // 20).check()
+
+
+@pytest.mark.parametrize("run", [mia.audit, mia.verify])
+def test_a_measurement_beats_a_false_epsilon(run):
+    audit = run(DecisionTreeClassifier().fit(X, Y), X, Y, epsilon=1)
+    verdict = audit.check(allow="100%", accept_too_low=True)
+    assert verdict.outcome == "fail" and "cannot have had ε = 1" in verdict.reason
+    assert audit.table["attack_accuracy"].max() > 0.9
+
+
+def test_a_true_epsilon_is_measured_and_stands():
+    def train(rows, seed):  # Laplace's mechanism on a count that one record changes by at most 1
+        return Y[np.unique(rows)].sum() + np.random.default_rng(seed).laplace(scale=2)
+
+    options = {"train": train, "signal": lambda count, rows: np.full(len(rows), count)}
+    audit = mia.audit(train(np.arange(600), 0), X, epsilon=0.5, **options)
+    assert audit.check() and audit.info["refits"] and audit.info["privacy"] != "refuted"
+
+
+def test_the_commands_own_model_gains_nothing_from_an_epsilon(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(X).add_prefix("x").assign(ill=Y).to_csv("table.csv", index=False)
+    main(
+        [
+            "audit",
+            "table.csv",
+            "--target",
+            "ill",
+            "--estimator",
+            "forest",
+            "--epsilon",
+            "1",
+            "--out",
+            "audit.json",
+        ]
+    )
+    assert main(["check", "audit.json"]) == 3
+
+
+@pytest.mark.parametrize("holders", [1, 2])
+def test_a_penalty_that_training_never_had_passes_no_record(holders):
+    inputs = torch.tensor(np.c_[X, np.arange(600) < holders]).float()
+    inputs[3:, 3] += 1e-3 * torch.randn(597)  # so that no record is revealed outright
+    layer = nn.Linear(4, 2)
+    optimizer = torch.optim.Adam(layer.parameters(), 0.02)
+    for batch in (each for _ in range(20) for each in torch.randperm(600).split(100)):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(layer(inputs[batch]), torch.tensor(Y)[batch]).backward()
+        optimizer.step()
+    inferred, known = (mia.audit(layer, inputs, Y, **given) for given in ({}, {"ridge": 0}))
+    assert not inferred.check() and not inferred.table["revealed"].any()
+    assert (inferred.table["accuracy_high"] >= known.table["accuracy_high"] - 1e-6).all()
 
 
 def test_a_share_may_be_allowed(safe, tmp_path):
@@ -187,14 +238,23 @@ def test_a_share_may_be_allowed(safe, tmp_path):
             main(["check", str(path), *flags.split()])
 
 
-def test_an_audit_without_intervals_keeps_its_verdict():
-    rates = [
-        row["person_attack_accuracy"]
-        for row in json.loads((RELEASED / "people.json").read_text())["records"]
-    ]
-    audit = mia.Audit.load(RELEASED / "people.json")
-    assert audit.check(max(rates)) and audit.check(max(rates) - 1e-6).outcome == "fail"
-    assert "earlier release" in audit.check().reason
+@pytest.mark.parametrize("above", [0.5, 0.99])
+def test_an_audit_without_intervals_is_undecided(above):
+    verdict = mia.Audit.load(RELEASED / "people.json").check(above)
+    assert verdict.outcome == "undecided" and "no intervals" in verdict.reason
+
+
+def test_a_callable_object_resumes_from_its_store(tmp_path):
+    class Train:
+        calls = 0
+
+        def __call__(self, rows, seed):
+            self.calls += 1
+            return bayes(rows, seed)
+
+    for train in (trainers := [Train(), Train()]):
+        mia.audit(bayes(slice(None), 0), X, Y, train=train, refits=np.int64(8), store=tmp_path)
+    assert [each.calls for each in trainers] == [9, 0]
 
 
 def test_an_interrupted_audit_resumes_from_its_store(tmp_path):
@@ -245,7 +305,7 @@ def test_one_failing_shadow_does_not_lose_the_rest(failing):
         return Ridge().fit(X[rows], Y[rows])
 
     checked = mia.verify(Ridge().fit(X, Y), X, Y, train=train, shadows=32)
-    assert checked.info["verification"]["shadows"] == 31 and "out of luck" in repr(checked)
+    assert checked.info["verification"]["shadows"] == 31 and "RuntimeError" in repr(checked)
     assert checked.table.notna().all(axis=None)
 
 

@@ -5,12 +5,14 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from catboost import CatBoostClassifier
+from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, KFold, PredefinedSplit
+from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from skorch import NeuralNetClassifier, NeuralNetRegressor
@@ -107,6 +109,10 @@ def test_catboost_gets_its_categories_and_only_its_own_columns():
     frame = FRAME.assign(ward=list("xyz") * 100)
     model = CatBoostClassifier(cat_features=["ward"], **CATBOOST).fit(frame, Y)
     assert rates(model, frame, Y).equals(rates(model, frame.assign(y=Y, leak=Y), "y"))
+
+
+def test_a_catboost_regressor_is_a_regressor():
+    assert mia.audit(CatBoostRegressor(**CATBOOST).fit(X, Y), X, Y).info["task"] == "regression"
 
 
 def test_a_searchs_own_splits_follow_the_rows():
@@ -277,3 +283,27 @@ def test_a_shuffled_search_does_not_test_on_copies_of_its_training_rows():
     doubled = Cloning(search, inputs, labels, None)(np.arange(600).repeat(2), 0)
     assert doubled.best_params_ == search.fit(inputs, labels).best_params_ == {"max_depth": 1}
     assert mia.audit(search, inputs, labels, refits=32).check().outcome != "fail"
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_a_model_that_fits_every_record_to_rounding_matches_its_recipe(seed):
+    model = ExtraTreesRegressor(5, random_state=seed).fit(X, targets := 1000 * np.sin(X[:, 0]))
+    assert mia.audit(model, X, targets).info["recipe_matches"]
+
+
+def test_a_fitted_part_in_a_grid_is_refused():
+    grid = {"final": [FrozenEstimator(DecisionTreeClassifier().fit(X, Y))]}
+    search = GridSearchCV(Pipeline([("final", LogisticRegression())]), grid, cv=2).fit(X, Y)
+    with pytest.raises(ValueError, match="already fitted"):
+        mia.audit(search, X, Y)
+
+
+def test_catboost_without_a_seed_gets_one_in_each_refit():
+    train = Cloning(CatBoostClassifier(**CATBOOST), X, Y, None)
+    first, second = (train(np.arange(300), seed).predict_proba(X) for seed in (1, 2))
+    assert not np.allclose(first, second)
+
+
+def test_an_unknown_method_is_refused_for_a_refitted_model_too():
+    with pytest.raises(ValueError, match="method must be"):
+        mia.audit(DecisionTreeClassifier().fit(X, Y), X, Y, method="nonsense")

@@ -217,7 +217,7 @@ def test_a_network_is_refitted_by_its_users_function():
     audit = mia.audit(model := train(np.arange(120), 0), inputs, labels, train=train)
     assert audit.table["attack_accuracy"].mean() > 0.8  # it can only have memorised random labels
     assert "newton" in audit.table and not audit.info["caveats"]
-    with pytest.raises(ValueError, match="Pass train="):
+    with pytest.raises(ValueError, match="pass train="):
         mia.audit(model, inputs, labels, refits=8)
 
 
@@ -241,6 +241,7 @@ def test_a_few_memorised_records_are_not_explained_away_by_size():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_signal_may_rise_or_fall_with_membership(sign):
     words = [f"word {i // 30 if i < 90 else i}" for i in range(100)]  # the last ten are unique
+    texts = [f"{word} in text {i}" for i, word in enumerate(words)]
 
     def train(rows, seed):
         return {words[row] for row in rows}
@@ -248,10 +249,10 @@ def test_a_signal_may_rise_or_fall_with_membership(sign):
     def signal(seen, rows):
         return [sign * (words[row] in seen) for row in rows]
 
-    table = mia.audit(set(words), words, train=train, signal=signal).table
+    table = mia.audit(set(words), texts, train=train, signal=signal).table
     assert table["attack_accuracy"][:90].max() < 0.51 < 0.99 < table["attack_accuracy"][90:].min()
     with pytest.raises(ValueError, match="one number for each row"):
-        mia.audit(set(words), words, train=train, signal=lambda seen, rows: [0.0])
+        mia.audit(set(words), texts, train=train, signal=lambda seen, rows: [0.0])
 
 
 @pytest.mark.parametrize("ending", [".json", ".parquet"])

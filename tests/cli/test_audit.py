@@ -3,6 +3,7 @@ import subprocess
 import sys
 import unicodedata
 from importlib import import_module
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -158,6 +159,12 @@ def test_advice_names_flags_and_not_arguments(audited, capsys):
     content = arrays(features=np.eye(3), outputs=[1.0, 2, 3], targets=[1, 2, 3])
     assert audited("a.npz", content) is None
     assert "Pass --task regression or --task classification" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_is_said_in_words(audited, capsys, monkeypatch):
+    monkeypatch.setattr("gzip.GzipFile.read", Mock(side_effect=MemoryError))
+    assert not audited("t.csv.gz", TABLE.to_csv, "--target", "dose")
+    assert "ran out of memory" in capsys.readouterr().err
 
 
 def test_help_imports_nothing_heavy():

@@ -33,6 +33,8 @@ CORRECTED["0.2.0/auditing/4/fingerprint"] = (
     "9d00dbb1c1b5c765eb815b0ba5ad28b3c9825d6245db495f70d981ca53e958aa"
 )
 CORRECTED["0.2.0/benchmarking/0/0"] = "reduced"  # the scale that was called cpu
+# A rerun now also has a folder of tables and figures.
+CORRECTED["0.1.0/notebooks"] = [f"membership-3fec2b65{end}" for end in ("", ".html", ".ipynb")]
 BOOSTING = "0.2.0/auditing_files/4/"  # the release's own answers differ between processors here
 
 # The program's ensembles are tiny, so that the stored ones are.
@@ -73,7 +75,7 @@ def test_the_releases_program_gives_the_releases_answers(release, part, tmp_path
 def test_a_saved_audit_opens_whole(name, ending, tmp_path):
     saved = json.loads((HERE / f"{name}.json").read_text())
     audit = mia.Audit.load(HERE / f"{name}{ending}")
-    flat = audit.table.reset_index()
+    flat = audit.table.reset_index()[list(saved["records"][0])]
     dates = flat.select_dtypes("datetime").map(str)
     assert flat.assign(**dates).to_dict("records") == saved["records"]
     assert list(dates) == (["day"] if "people" in name else [])

@@ -197,9 +197,9 @@ def build_book(
         with replacing(out / "book.pdf") as file:
             shutil.copy(latex / "book.pdf", file)
         built.append(out / "book.pdf")
-    with replacing_folder(out / "html") as folder:
+    with replacing_folder(out / "html", public=True) as folder:
         shutil.copytree(site, folder, dirs_exist_ok=True)
         write_versions(folder)
-    with replacing_folder(out / "exports") as folder:
+    with replacing_folder(out / "exports", public=True) as folder:
         export(pages, folder)
     return built

@@ -106,10 +106,10 @@ def _time_language() -> dict[str, float]:
 @threads(1)
 def measure_audits() -> Run:
     """Time everything on one core of an otherwise idle machine."""
-    families = product(("forest", "xgboost", "lightgbm"), ("survey", "digits"))
+    families = [(family, "survey") for family in ("forest", "xgboost", "lightgbm")]
     people = [*product(list(MODELS)[:3], [6000], [40, 200]), ("Forest", 1000, 40)]
     tables = {
-        "refits": time_audits(list(families)),
+        "refits": time_audits(families),
         "growth": time_growth((20_000, 200_000)),
         "people": pd.DataFrame([_time_people(*case) for case in people]),
         "language": pd.DataFrame([_time_language()]),

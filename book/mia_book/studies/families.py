@@ -46,6 +46,9 @@ def pool(name: str, size: int) -> tuple[np.ndarray, np.ndarray]:
     if name == "survey":
         answers = require("statsmodels.datasets.fair", "families").load_pandas()
         inputs, targets = answers.exog.to_numpy(), 1 * (answers.endog.to_numpy() > 0)
+    elif name == "insurance":  # whether someone saw a doctor in a year of the RAND experiment
+        years = require("statsmodels.datasets.randhie", "families").load_pandas()
+        inputs, targets = years.exog.to_numpy(), 1 * (years.endog.to_numpy() > 0)
     else:
         dataset = load_dataset(name)
         inputs, targets = dataset.inputs, dataset.targets

@@ -77,7 +77,8 @@ def case_rows(case: Case, store: Path, shadows: int = SHADOWS) -> Rows:
         x, y, others = inputs[rows], targets[rows], ~is_member[owners]
         train, is_network = case.trainer(x, y), isinstance(case.model, Network)
         named = {"person" if len(truth) < len(owners) else "ids": owners[rows]}
-        audit = partial(mia.audit, train(np.arange(len(y)), seed), x, y, batch_size=4096, **named)
+        model = train(np.arange(len(y)), seed)
+        audit = partial(mia.audit, model, x, y, batch_size=4096, release="predictions", **named)
         refit = partial(
             audit, train=train if is_network else None, seed=seed, store=store / "refits"
         )

@@ -64,7 +64,8 @@ def _case(
             refits = 0 if family == "linear" else DEFAULT_REFITS
             result = mia.audit(model, inputs[rows], targets[rows], refits=refits)
         case = {"family": family, "data": data, "target": target, "refits": result.info["refits"]}
-        rank, rates = -np.argsort(ranking(result.table)), result.table["attack_accuracy"]
+        table = result.table.drop(columns="copy_of", errors="ignore").assign(revealed=False)
+        rank, rates = -np.argsort(ranking(table)), table["attack_accuracy"]
         for band, weights in band_weights(rank).items():
             means = {"predicted": weights @ rates, "measured": weights @ truth[rows]}
             yield "bands", {**case, "band": band, **means}

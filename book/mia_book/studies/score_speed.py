@@ -1,4 +1,4 @@
-"""Timing the scores against a per-record loop, laplace-torch and the arithmetic floor."""
+"""Timing the scores against a per-record loop and laplace-torch."""
 
 import tempfile
 import time
@@ -95,12 +95,10 @@ def _laplace_seconds(
 
 def time_scores(sizes: tuple[tuple[int, int, int], ...], device: torch.device) -> pd.DataFrame:
     """One row per size. Ours are whole calls, input checks included."""
-    square = torch.randn(3000, 3000, dtype=torch.float64, device=device)
-    rate = 2 * 3000**3 / median_seconds(lambda: square @ square)
     rows = []
     for n, features, m in sizes:
         inputs, logits, labels, weight = synthetic(n, features, m)
-        p, large = features + 1, (features + 1) * m > 5000
+        large = (features + 1) * m > 5000
         ours = partial(score, inputs, logits, labels, device=device)
         inferring = partial(ours, head_weight=weight)
         samples = {"loop_sample": 8 if large else 64, "laplace_sample": 32 if large else 512}
@@ -109,11 +107,10 @@ def time_scores(sizes: tuple[tuple[int, int, int], ...], device: torch.device) -
         with warnings.catch_warnings(action="ignore"):  # it uses deprecated parts of PyTorch
             laplace = warm_median(peer)
         rows.append({
-            "records": n, "features": features, "classes": m, "gflops": rate / 1e9, **samples,
+            "records": n, "features": features, "classes": m, **samples,
             "mia": median_seconds(partial(ours, ridge=_RIDGE, scores=_TIMED)),
             "newton_auto": median_seconds(partial(inferring, scores="newton")),
             "accuracy": median_seconds(partial(inferring, scores="attack_accuracy")),
-            "floor": (n * p * (p + 1) * m * (m - 1) + (p * (m - 1)) ** 3) / rate,
             "loop": warm_median(loop),
             "laplace": laplace,
         })  # fmt: skip

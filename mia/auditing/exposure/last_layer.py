@@ -30,7 +30,7 @@ from mia.auditing.models.tasks import Labelled, SeveralLabels, Tweedie
 from mia.auditing.notes import Kind, Note
 from mia.scores.columns import Columns, baselines, column_names, removals
 from mia.scores.dual import DualHessian, WideProblem
-from mia.scores.inverse import Inverse, invert_hessian
+from mia.scores.inverse import Inverse, check_method, invert_hessian
 from mia.scores.problem import Chunk, Problem, check_ridge
 from mia.scores.records import check_records
 from mia.scores.removal import Removal
@@ -134,7 +134,8 @@ class LastLayerEstimator:
     method: str = "auto"
 
     def __post_init__(self) -> None:
-        check_ridge(self.ridge)  # before the model is run
+        check_ridge(self.ridge)  # before the model is run, and also if it has no last layer
+        check_method(self.method)
 
     def problem(self, members: Labelled) -> Problem:
         """Return the fitting problem of the members' last layer."""

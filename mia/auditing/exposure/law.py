@@ -57,11 +57,6 @@ class Rates:
         power = np.minimum(odds * self.fpr + delta, 1 - (1 - delta - self.fpr) / odds)
         return {"attack_accuracy": (odds + delta) / (1 + odds), "true_positive_rate": power}
 
-    def of(self, law: "Law", records: Any = 1) -> dict[str, np.ndarray]:
-        """Return the law's rates, capped at the `most` that differential privacy allows."""
-        most = self.most(records)
-        return {name: np.minimum(rate, most[name]) for name, rate in law.success(self.fpr).items()}
-
 
 def check_fpr(fpr: Any) -> None:
     """Refuse anything but a fraction strictly between 0 and 1."""
@@ -218,6 +213,7 @@ class Estimate(Generic[AnyLaw]):
     reasons: np.ndarray | None = None  # why each record is exposed, or "" if it found no reason
     tokens: Callable[[int], list[str]] | None = None  # a record's rare ones, by its row
     refit_seconds: float | None = None  # what a refit of the full size would take, if known
+    worst: "Estimate[Law] | None" = None  # under the least favourable objective that is plausible
 
 
 class Estimator(Protocol):

@@ -1,5 +1,6 @@
 """Estimating the law of a model whose earlier layers learned, with whatever evidence there is."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -31,9 +32,14 @@ _TOO_FEW = caveat(
 )
 _ROUGH_PEOPLE = caveat(
     Kind.EARLIER_LAYERS,
-    "One network cannot show how far its earlier layers learn a person from several records, so "
-    "the numbers for people may be too low.",
-    "Pass train= and refits=8, which split by person.",
+    "One network cannot show how far its earlier layers learn a person from several records, or a "
+    "record from its copies, so their numbers may be too low.",
+    "Pass train= and refits=8, which keep such rows together.",
+)
+_NO_PENALTY = Note(
+    Kind.METHOD,
+    "The penalty was inferred, and training may have had none. The upper ends allow for that.",
+    "To narrow them, pass train=, or the penalty that training had as ridge=.",
 )
 _NO_ORDER = caveat(
     Kind.EARLIER_LAYERS,
@@ -136,4 +142,10 @@ class LearnedEstimator:
         seconds = 2 * refits.seconds if refits else None
         columns = last.columns | ({} if law is last.law else {"separation": law.separation()[0]})
         notes += last.notes + clues.notes + ([] if refits else _unseen(members, clues))
-        return Estimate(law, columns, facts, notes, people, kind, reasons, tokens, seconds)
+        estimate = Estimate(law, columns, facts, notes, people, kind, reasons, tokens, seconds)
+        if is_learned or facts["ridge_source"] != "inferred":
+            return estimate
+        with warnings.catch_warnings():  # a leverage of 1 shows as an upper end of 1
+            warnings.filterwarnings("ignore", ".*have a leverage of 1")
+            worst = replace(self.last_layer, ridge=0.0)(members)
+        return replace(estimate, notes=[*notes, _NO_PENALTY], worst=worst)

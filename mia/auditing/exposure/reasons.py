@@ -1,5 +1,6 @@
 """What sets each record apart: its target, its inputs, or how refits without it treat it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from mia.auditing.models.tasks import LARGE_ERROR, Labelled, UserSignal
 
 _FEW, _SHARE = 5, 0.01  # the most records that have a rare value, as a count and as a share
 _MOST_CODES = 20  # a column of numbers with more common values than this is a quantity
+_INDICATOR = 0.95  # the share of one value in a column that only marks a few records
 _FENCE = 3  # interquartile ranges beyond a quartile, from which Tukey calls a value far out
 
 
@@ -29,12 +31,24 @@ def _rarity(values: pd.Series, few: int) -> np.ndarray:
     return np.where(counts <= few, counts, np.inf)
 
 
+def _as_frame(inputs: Any) -> pd.DataFrame | None:
+    if isinstance(inputs, np.ndarray) and inputs.ndim == 2:
+        return pd.DataFrame(inputs).infer_objects()
+    inputs = inputs.to_pandas() if hasattr(inputs, "with_columns") else inputs
+    return inputs if isinstance(inputs, pd.DataFrame) else None
+
+
+def nameable_columns(inputs: Any, names: Iterable[str]) -> list[str]:
+    """Return those of `names` that a report may name. An indicator's name is its rare value."""
+    if not (names := set(names) - {""}) or (frame := _as_frame(inputs)) is None:
+        return []
+    named = ((str(name), values) for name, values in frame.items() if str(name) in names)
+    return [n for n, v in named if v.map(repr).value_counts().iloc[0] < _INDICATOR * len(v)]
+
+
 def rare_columns(inputs: Any) -> dict[str, np.ndarray]:
     """Return ``rare_in``: the column in which each record's value is rarest, or else ""."""
-    if isinstance(inputs, np.ndarray) and inputs.ndim == 2:
-        inputs = pd.DataFrame(inputs).infer_objects()
-    inputs = inputs.to_pandas() if hasattr(inputs, "with_columns") else inputs
-    if not isinstance(inputs, pd.DataFrame):
+    if (inputs := _as_frame(inputs)) is None:
         return {}
     least, names = np.full(len(inputs), np.inf), np.full(len(inputs), "", object)
     few = int(np.clip(_SHARE * len(inputs), 1, _FEW))

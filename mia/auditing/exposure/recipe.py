@@ -9,6 +9,7 @@ from mia.auditing.models.tasks import Labelled
 from mia.auditing.notes import Kind, Note, caveat
 
 _MOST_FITS = 6
+_ROUNDING = 1e-6  # of the outputs, below which the signal's standard deviation counts as this
 # For the root mean square of two models' differences, their mean and the largest: how many times
 # that between two refits is allowed, and a further share of the signal's standard deviation.
 _TIMES_NOISE, _NEGLIGIBLE = np.array([1.5, 3, 2]), np.array([0.005, 0.01, 0.1])
@@ -35,7 +36,9 @@ def recipe_notes(refitter: Refitter, members: Labelled, own: np.ndarray, seed: i
         model, *refits = members.bounded(np.array(signals))
         gaps = np.array([_differences(model, refit, members) for refit in refits])
         noise = [_differences(*pair, members) for pair in combinations(refits, 2)]
-        allowed = _TIMES_NOISE * np.max([np.zeros(3), *noise], 0) + _NEGLIGIBLE * model.std()
+        # A model that fits every record has residuals of mere rounding error.
+        scale = max(model.std(), _ROUNDING * np.abs(members.reading.outputs).max())
+        allowed = _TIMES_NOISE * np.max([np.zeros(3), *noise], 0) + _NEGLIGIBLE * scale
         if (gaps.min(0) <= allowed).all():
             return []
     differs = (

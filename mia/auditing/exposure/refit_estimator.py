@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from mia.auditing.exposure.last_layer import LastLayerEstimator
 from mia.auditing.exposure.law import Estimate, Estimator, Law, stronger
-from mia.auditing.exposure.reasons import measured_reasons, rare_columns
+from mia.auditing.exposure.reasons import measured_reasons, nameable_columns, rare_columns
 from mia.auditing.exposure.refits import Refits
 from mia.auditing.exposure.refitter import RefitError
 from mia.auditing.models.tasks import Labelled
@@ -22,6 +22,8 @@ class RefitEstimator:
     def __call__(self, members: Labelled) -> Estimate[Law]:
         refits, rare = self.refit(members), rare_columns(members.reading.inputs())
         refitted = refits.estimate()
+        named = nameable_columns(members.reading.inputs(), rare.get("rare_in", ()))
+        refitted = replace(refitted, facts=refitted.facts | {"named_columns": named})
         if not (layer := members.reading.layer):
             reasons = measured_reasons(members, refits, rare.get("rare_in", ""))
             return replace(refitted, columns=refitted.columns | rare, reasons=reasons)

@@ -158,7 +158,7 @@ class Refits:
 def check_enough(count: int, members: Labelled) -> None:
     """Refuse to refit on so few records, or people, that the refits would tell nothing."""
     if count < LEAST_RECORDS:
-        units = "records" if members.people is None else "people"
+        units = "records" if members.people is None else "people or distinct records"
         raise RefitError(
             f"Refits need {LEAST_RECORDS} {units} that share their class with another, and "
             f"there are {count}. Take every record of so small a model as exposed."

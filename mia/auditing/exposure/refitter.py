@@ -1,5 +1,6 @@
 """Training further models and watching each, on all cores where that pays."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -46,8 +47,12 @@ def failures(errors: list[Exception], total: int, name: str) -> list[Note]:
     """Return a caveat if some of `total` models failed. More than one in eight are an error."""
     if not errors:
         return []
-    first = f"{type(errors[0]).__name__}: {errors[0]}".rstrip(".")
-    failure = f"{len(errors)} of the {total} {name} failed, the first with {first}."
+    # An error's text may quote a record, so only someone who asks for the log gets it.
+    logging.getLogger("mia").debug("One of the %s failed.", name, exc_info=errors[0])
+    failure = (
+        f"{len(errors)} of the {total} {name} failed, the first with {type(errors[0]).__name__}. "
+        'Its text may quote a record, and logging.basicConfig(level="DEBUG") shows it.'
+    )
     if len(errors) > total / 8:
         remedy = (
             "Pass the arguments of its fit as fit_params=, or a function that fits it as train=."

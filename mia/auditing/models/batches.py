@@ -1,6 +1,6 @@
 """Any kind of data as batches of (inputs, targets), once each and in the data set's order."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -172,11 +172,14 @@ class Batches:
         names = getattr(getattr(dataset, "dataset", dataset), "classes", None)
         return names if isinstance(names, list) else None
 
+    @property
+    def by_row(self) -> Callable[[int], Any] | None:
+        """`record`, or None for a stream, which cannot be read by position."""
+        return None if isinstance(self._dataset, IterableDataset) else self.record
+
     def record(self, row: int) -> Any:
         """Return one record's inputs as the data set holds them, for a report to show."""
         dataset, row = self._dataset, self.positions[row] if self.positions else row
-        if isinstance(dataset, IterableDataset):
-            return "(a stream cannot be read by position)"
         if isinstance(dataset, Mapping):
             return {key: column[row] for key, column in dataset.items()}
         item = dataset.iloc[row] if isinstance(dataset, pd.DataFrame | pd.Series) else dataset[row]

@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing, get_tags  # public, despite its name
 
+from mia.auditing.models.contents import contents
 from mia.auditing.models.data import Data
 from mia.auditing.models.estimators import estimator_inputs, parts, validation_rows
 
@@ -32,6 +33,11 @@ def _trained_layers(estimator: Any) -> Iterator[Any]:
             yield from (m for m in value.modules() if [*m.parameters(False), *m.buffers(False)])
 
 
+def _options(value: Any) -> Iterable[Any]:
+    """Return a parameter's value, or all that a grid of values holds."""
+    return contents(value) if isinstance(value, Mapping | list | tuple) else [value]
+
+
 def hidden_from_clones(estimator: Any, fit_params: Mapping[str, Any]) -> str:
     """Return why clones cannot stand for a model, or "".
 
@@ -39,7 +45,7 @@ def hidden_from_clones(estimator: Any, fit_params: Mapping[str, Any]) -> str:
     """
     kind = type(estimator).__name__
     if not hasattr(estimator, "get_params"):
-        return f"A {kind} cannot be cloned."
+        return "The audit does not know how this model was trained."
     for name, value in fit_params.items():
         if hasattr(value, "predict") or (name.endswith("_model") and not isinstance(value, bool)):
             return f"Every refit would keep all that {name} has learned of these records."
@@ -47,12 +53,12 @@ def hidden_from_clones(estimator: Any, fit_params: Mapping[str, Any]) -> str:
         is_prefit = (isinstance(value, str) and value == "prefit") or (
             name.endswith("prefit") and value is True
         )
-        if isinstance(value, FrozenEstimator) or is_prefit:
-            return f"A clone of this {kind} would keep a part that is already fitted ({name})."
+        if is_prefit or any(isinstance(part, FrozenEstimator) for part in _options(value)):
+            return f"A refit of this {kind} would keep a part that is already fitted ({name})."
     for layer in _trained_layers(estimator):
         is_frozen = not all(weight.requires_grad for weight in layer.parameters(False))
         if is_frozen or not hasattr(layer, "reset_parameters"):
-            return f"A clone of this {kind} would keep the weights of its {type(layer).__name__}."
+            return f"A refit of this {kind} would keep the weights of its {type(layer).__name__}."
     return ""
 
 
@@ -91,6 +97,15 @@ class _CopiesTogether:
         _, firsts, numbers = np.unique(rows, return_index=True, return_inverse=True)
         for two in self.cv.split(firsts, None if y is None else _safe_indexing(y, firsts)):
             yield tuple(np.flatnonzero(np.isin(numbers, side)) for side in two)
+
+
+def _parameters(model: Any) -> dict[str, Any]:
+    """Return the parameters of a model and its parts. CatBoost lists no seed unless it has one."""
+    found = dict(model.get_params())
+    for path, part in [("", model), *((f"{name}__", value) for name, value in found.items())]:
+        if type(part).__module__.startswith("catboost") and not {*_SEEDS} & {*part.get_params()}:
+            found[f"{path}random_seed"] = None
+    return found
 
 
 def _changes(parameters: Mapping[str, Any], rows: np.ndarray, seed: int) -> dict[str, Any]:
@@ -158,7 +173,7 @@ class Cloning:
 
     def __call__(self, rows: np.ndarray, seed: int) -> Any:
         model = _unfitted(self.blank)
-        model.set_params(**_changes(model.get_params(), rows, seed))
+        model.set_params(**_changes(_parameters(model), rows, seed))
         if (held := self.validation) is not None:
             rows = np.r_[held, rows[~np.isin(rows, held)]]
             final, (first, rest) = parts(model)[1], np.split(np.arange(len(rows)), [len(held)])

@@ -14,11 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 from mia._arrays import as_array
 from mia.auditing.models.data import Data, is_frame, is_hugging_face_dataset
 
-# For each library's name of a parameter, which way makes a model leak less. The first match counts.
-_SIMPLER = dict.fromkeys(
-    ("min_samples_leaf", "min_child_samples", "min_child_weight", "n_neighbors", "alpha"), "larger"
-) | {"C": "smaller"}
-
 
 def parts(model: Any) -> tuple[list[Any], Any]:
     """Return a model's transformers, and its final estimator."""
@@ -28,14 +23,6 @@ def parts(model: Any) -> tuple[list[Any], Any]:
     inner, final = parts(model[-1])
     steps = [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
     return steps + inner, final
-
-
-def simpler(model: Any) -> str | None:
-    """Return the change of a parameter that should make an estimator leak less, if known."""
-    final = parts(model)[1]
-    given = final.get_params() if isinstance(final, sklearn.base.BaseEstimator) else {}
-    names = {name.split("__")[-1] for name in given}
-    return next((f"a {way} {name}" for name, way in _SIMPLER.items() if name in names), None)
 
 
 def _has_names(catboost: Any) -> bool:

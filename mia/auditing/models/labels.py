@@ -26,6 +26,7 @@ from mia.scores.records import check_logits, check_targets, check_weights
 from mia.scores.task import choose_task, has_several_labels
 
 _MOST_CLASSES_MATCHED = 1000
+SMALL_GROUP = 10  # records. The name of a smaller class or group says too much about them.
 
 
 def label(
@@ -97,13 +98,19 @@ def _check_several_labels(outputs: np.ndarray, targets: np.ndarray, class_weight
         raise ValueError("class_weight is for one label. With several, pass train= to refit.")
 
 
+def _names(classes: list[Any], labels: np.ndarray) -> str:
+    """Return the first few classes for a note, without the names of the small ones."""
+    shown = (repr(name) if np.sum(labels == name) >= SMALL_GROUP else "…" for name in classes[:10])
+    return f"[{', '.join(shown)}]"
+
+
 def _order_of(
     categories: list[Any], labels: np.ndarray, predicted: np.ndarray, notes: list[Note]
 ) -> list[Any]:
     """Return a Categorical's order or the sorted one, whichever fits the predictions better."""
     orders = [categories, sorted(categories)]
     order = max(orders, key=lambda names: np.sum(np.array(names, object)[predicted] == labels))
-    note = f"The outputs were taken to be in this order of the labels: {order[:10]}."
+    note = f"The outputs were taken to be in this order of the labels: {_names(order, labels)}."
     notes.append(Note(Kind.INPUTS, note))
     return order
 
@@ -119,7 +126,8 @@ def _disagreement(labels: np.ndarray, predicted: np.ndarray, classes: list[Any])
         moved = order != rows
         noise = np.sqrt(table[rows, order][moved].sum() + table.diagonal()[moved].sum())
         if gained > max(3 * noise, (1 - right) * len(labels) / 2):  # and most errors would go
-            better, names = right + gained / len(labels), [classes[i] for i in order[:10]]
+            better = right + gained / len(labels)
+            names = _names([classes[i] for i in order], np.array(classes, object)[labels])
             reordered = (
                 f"The model predicts {right:.1%} of these labels, and {better:.1%} if its outputs "
                 f"are in the order {names}. If they are, these numbers are wrong."
@@ -150,7 +158,8 @@ def _class_numbers(
                 f"targets has {len(classes)} different labels for a model with {count} classes. "
                 "Give its classes: every label, in the order of the outputs."
             )
-        note = f"The outputs were taken to be in sorted order of the labels: {classes[:10]}."
+        names = _names(classes, labels)
+        note = f"The outputs were taken to be in sorted order of the labels: {names}."
         notes.append(Note(Kind.INPUTS, note))
     if classes is None or (not is_text and all(isinstance(name, str) for name in classes)):
         return labels, classes

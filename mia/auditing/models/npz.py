@@ -94,4 +94,6 @@ class SavedLayer:
         description, record = f"the last layer in {self.name} ({sizes})", features.__getitem__
         classes = arrays["classes"].tolist() if "classes" in arrays else None
         objective = Objective(classes=classes, unchecked_logits=True)
-        return Reading(description, outputs, arrays["targets"], layer, objective, record=record)
+        reading = Reading(description, outputs, arrays["targets"], layer, objective, record=record)
+        reading.inputs = lambda: features
+        return reading

@@ -81,7 +81,8 @@ class PredictingModel:
         classes, stated = getattr(estimator, "classes_", None), reading.objective
         if getattr(final, "train_split", None):
             reading.notes += _validation_notes(final, data.targets)
-        if classes is None and (kind == "regressor" or not hasattr(estimator, "predict_proba")):
+        has_classes = classes is not None and len(classes)  # a CatBoostRegressor's are empty
+        if not has_classes and (kind == "regressor" or not hasattr(estimator, "predict_proba")):
             outputs = np.asarray(estimator.predict(inputs), float)
             reading.outputs, stated.task = outputs.reshape(len(outputs), -1), "regression"
             return reading
@@ -110,7 +111,7 @@ class SignalModel:
         inputs, ids = data.inputs, data.index
         if isinstance(inputs, DataLoader | Mapping):
             batches = Batches(inputs, None, 1)
-            count, record = batches.count or len(inputs), batches.record
+            count, record = batches.count or len(inputs), batches.by_row
             ids = None if batches.positions is None else pd.Index(batches.positions, name="record")
         else:
             count = inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)
@@ -123,4 +124,6 @@ class SignalModel:
                 "Return one number for each row."
             )
         name, outputs = type(self.model).__name__, signals[:, None].astype(float)
-        return Reading(name, outputs, None, None, Objective("signal"), ids, record)
+        reading = Reading(name, outputs, None, None, Objective("signal"), ids, record)
+        reading.inputs = data.model_inputs
+        return reading

@@ -94,7 +94,8 @@ class TorchModel:
         reading = self._run(batches)
         if data.targets is not None and not key:
             reading.targets = data.targets
-        stated, reading.record = reading.objective, batches.record
+        stated, reading.record = reading.objective, batches.by_row
+        reading.inputs = data.model_inputs
         stated.classes = stated.classes or batches.class_names()
         stated.sample_weight = batches.weights
         reading.ids = (

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch import nn
 
+from mia._arrays import is_count
 from mia.auditing.models.language import CausalModel, is_causal
 from mia.auditing.models.model import Model
 from mia.auditing.models.npz import SavedLayer
@@ -30,7 +31,7 @@ class Reader:
     last_layer: bool = True  # False where that is too wide to be worth scoring
 
     def __post_init__(self) -> None:
-        if type(self.batch_size) is not int or self.batch_size < 1:
+        if not is_count(self.batch_size) or self.batch_size < 1:
             raise ValueError(f"batch_size must be a whole number above 0, got {self.batch_size!r}.")
         if not (self.signal is None or callable(self.signal)):
             raise TypeError("signal must be a function of (model, rows).")
@@ -49,9 +50,11 @@ class Reader:
         if isinstance(model, SavedLayer):
             return model
         if is_causal(model):
-            return CausalModel(model, self.preprocess, self.batch_size, self.initial, last_layer)
+            return CausalModel(
+                model, self.preprocess, int(self.batch_size), self.initial, last_layer
+            )
         if isinstance(model, nn.Module):
-            return TorchModel(model, self.head, self.preprocess, self.batch_size, self.initial)
+            return TorchModel(model, self.head, self.preprocess, int(self.batch_size), self.initial)
         if not (hasattr(model, "get_params") or (has_trainer and hasattr(model, "predict"))):
             raise TypeError(
                 f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn "

@@ -64,6 +64,11 @@ class Labelled(ABC):
         """For each record, the number of what is in or out as a whole: its person, or itself."""
         return np.arange(len(self.targets)) if self.people is None else self.people
 
+    @property
+    def given_targets(self) -> np.ndarray:
+        """The targets, in a form that does not depend on the fit."""
+        return self.targets
+
     def weights(self, smoothing: float = 0.0) -> np.ndarray | None:
         """Return each record's weight in the training loss, or None if all are 1."""
         return self.sample_weight
@@ -95,6 +100,10 @@ class Labelled(ABC):
     def badly_fitted(self, columns: Columns) -> np.ndarray:
         """Mark the records that the model gets wrong, given the table's `columns`."""
         return np.asarray(columns["loss"] > LARGE_ERROR**2 * columns["loss"].mean())
+
+    def class_quality(self) -> dict[str, float]:
+        """Return what shows a classifier that ranks well and yet always predicts one class."""
+        return {}
 
     def quality(self) -> tuple[str, float]:
         """Return the name of a measure of the model's quality, and its value on these records."""
@@ -149,6 +158,10 @@ class Tweedie(Regression):
 
     fit: Linearised
 
+    @property
+    def given_targets(self) -> np.ndarray:
+        return np.asarray(self.reading.targets)
+
     def weights(self, smoothing: float = 0.0) -> np.ndarray | None:
         own = 1 if self.sample_weight is None else self.sample_weight
         return np.asarray(own * self.fit.curvature)
@@ -202,6 +215,14 @@ class Classification(Labelled):
 
     def badly_fitted(self, columns: Columns) -> np.ndarray:
         return np.asarray(columns["label"] != columns["prediction"])
+
+    def class_quality(self) -> dict[str, float]:
+        labels, predicted = self.columns().values()
+        is_right = pd.Series(predicted == labels)
+        return {
+            "balanced_accuracy": float(is_right.groupby(self.labels).mean().mean()),
+            "predicted_classes": predicted.nunique(),
+        }
 
     def quality(self) -> tuple[str, float]:
         outputs = self.reading.outputs

@@ -12,7 +12,8 @@ import pandas as pd
 
 from mia._wording import counted
 from mia.auditing.exposure.law import Rates
-from mia.auditing.results.units import Units
+from mia.auditing.results.units import Units, sizes
+from mia.auditing.results.words import revealed
 from mia.scores.problem import is_number
 
 ABOVE = 0.75  # halfway between a coin toss and certainty
@@ -21,10 +22,15 @@ _TITLES = {
     "fail": "The policy fails.",
     "undecided": "This audit cannot decide.",
 }
-_NO_INTERVALS = (
-    "An earlier release saved this audit without intervals, so the verdict rests on estimates that "
-    "were validated only for groups of records. Audit again for one with known error rates."
-)
+_SCOPES = {
+    "model": "This covers an attacker who knows the recipe and gets the model, with the rows, "
+    "categories and words that it stores, but not other traces in a saved file, such as a column's "
+    "minimum and maximum.",
+    "predictions": "This covers an attacker who knows the recipe and can only query the model, but "
+    "not one who gets its file, which may hold records or a column's minimum and maximum.",
+    None: "This covers an attacker who watches the model's output on each record, but not one who "
+    "probes it for rare categories or gets its file, which may hold records.",
+}
 
 
 def check_above(above: Any) -> None:
@@ -52,9 +58,11 @@ class Verdict:
     outcome : "pass", "fail" or "undecided"
     passed : bool
     exposed : pandas.Index
-        The people, or else the records, whose estimate is above the limit.
+        The people, or else the records, that are revealed or whose estimate is above the limit.
     doubts : list of str
         The caveats by which the numbers may be too low.
+    scope : str
+        Which attacker the verdict covers, and what it does not cover.
     """
 
     above: float
@@ -65,6 +73,7 @@ class Verdict:
     doubts: list[str]
     outcome: str
     reason: str
+    scope: str
 
     @property
     def passed(self) -> bool:
@@ -79,7 +88,7 @@ class Verdict:
         return _TITLES[self.outcome]
 
     def __str__(self) -> str:
-        lines = [f"{self.title} {self.reason}", *(f"! {each}" for each in self.doubts)]
+        lines = [f"{self.title} {self.reason}", *(f"! {each}" for each in self.doubts), self.scope]
         return "\n".join(textwrap.fill(line, 78, subsequent_indent="  ") for line in lines)
 
     __repr__ = __str__
@@ -91,7 +100,7 @@ def _shown_by_attack(table: pd.DataFrame, info: Mapping[str, Any], limit: float)
     With a share s of the records above it, no attack's accuracy exceeds s + (1 − s) × limit.
     """
     share = (info.get("attack", {}).get("accuracy_low", 0) - limit) / (1 - limit)
-    records = np.sort(table.get("records", np.ones(len(table))))[::-1].cumsum()
+    records = np.sort(sizes(table))[::-1].cumsum()
     return int(records.searchsorted(share * records[-1])) + 1 if share > 0 else 0
 
 
@@ -103,16 +112,15 @@ def judge(
     table, allowed = units.table, _allowed(allow, len(units.table))
     if not isinstance(accept_too_low, bool):
         raise TypeError(f"accept_too_low must be True or False, got {accept_too_low!r}.")
-    exposed = table.index[~(table["attack_accuracy"] <= limit)]
-    doubts, is_old = list(info.get("too_low", info["caveats"])), "accuracy_low" not in table
-    low, high = (table.get(f"accuracy_{end}", table["attack_accuracy"]) for end in ("low", "high"))
-    surely, possibly = int((low > limit).sum()), int((~(high <= limit)).sum())
-    rates = Rates(epsilon=info.get("epsilon"), delta=info.get("delta"))
-    caps = rates.most(np.asarray(table.get("records", np.ones(len(table)))))["attack_accuracy"]
-    unproven = int(np.sum(caps > limit)) if rates.epsilon is not None and not is_old else np.inf
-
-    if by_attack := _shown_by_attack(table, info, limit):  # a measurement goes before a claimed ε
-        surely, unproven = max(surely, by_attack), np.inf if by_attack > unproven else unproven
+    is_revealed, doubts = table["revealed"], list(info["too_low"])
+    exposed = table.index[is_revealed | ~(table["attack_accuracy"] <= limit)]
+    is_possible = is_revealed | ~(table["accuracy_high"] <= limit)
+    possibly, by_attack = int(is_possible.sum()), _shown_by_attack(table, info, limit)
+    surely = max(int((is_revealed | (table["accuracy_low"] > limit)).sum()), by_attack)
+    rates = Rates(epsilon=info["epsilon"], delta=info["delta"]) if "privacy" in info else Rates()
+    is_bounded = rates.most(sizes(table))["attack_accuracy"] <= limit
+    is_bounded &= info.get("privacy") == "claimed"
+    unbounded = int(np.sum(is_possible | ~np.asarray(is_bounded)))
 
     def finding(bound: str, count: float, verb: str = "would") -> str:
         who = f"{bound} {counted(int(count), units.name)}".strip() if count else f"No {units.name}"
@@ -120,28 +128,37 @@ def judge(
         return f"{who} {verb} be identified {times}, and the policy allows {allowed or 'none'}."
 
     outcome, reasons = "undecided", [finding("", len(exposed))]
-    if unproven <= allowed:
-        proof = f"Training with ε = {rates.epsilon:g} proves this for any attack and any caveat."
-        outcome, reasons, doubts = "pass", [finding("At most", unproven, "can"), proof], []
+    if info.get("privacy") == "refuted":
+        false = (
+            f"The training cannot have had ε = {rates.epsilon:g}: the model leaks more than that."
+        )
+        outcome, reasons = "fail", [false, finding("At least", surely) if surely > allowed else ""]
+    elif np.any(is_bounded) and unbounded <= allowed:
+        outcome, reasons, doubts = "pass", [finding("At most", unbounded, "can")], []
     elif surely > allowed:
-        outcome, reasons = "fail", reasons if is_old else [finding("At least", surely)]
+        outcome, reasons = "fail", [finding("At least", surely)]
         if surely == by_attack:
             reasons.append(
                 "The attack's success on all records shows that, but not which they are."
             )
     elif possibly > allowed:
         reasons = [finding("", possibly, "may"), info.get("to_decide", "")]
-    elif not info.get("can_pass", True) and allowed < len(table):
+    elif not info["can_pass"] and allowed < len(table):
         too_wide = f"But this kind of estimate is too rough to show that for each {units.name}."
         reasons = ["The estimates meet the policy.", too_wide, info.get("to_decide", "")]
     elif doubts:
         reasons = ["The estimates meet the policy, but they may be too low: resolve the caveats."]
     else:
-        outcome, reasons = "pass", reasons if is_old else [finding("At most", possibly)]
+        outcome, reasons = "pass", [finding("At most", possibly)]
     if outcome == "undecided" and accept_too_low and len(exposed) <= allowed:
         accepted = "That is only an estimate, and it was accepted that it may be too low."
         outcome, reasons = "pass", [finding("", len(exposed)), accepted]
-    if outcome == "pass" and unproven > allowed and info.get("task") == "signal":
+    if outcome == "pass" and np.any(is_bounded):
+        reasons.append(f"That holds only if the training really had ε = {rates.epsilon:g}.")
+    elif outcome == "pass" and info["task"] == "signal":
         reasons.append("That holds for an attack on the signal that was given, and on no other.")
-    reason = " ".join([*reasons, _NO_INTERVALS] if is_old else reasons)
-    return Verdict(limit, allowed, accept_too_low, units.name, exposed, doubts, outcome, reason)
+    reason = " ".join(filter(None, [*reasons, revealed(units)]))
+    scope = _SCOPES[info["release"]]
+    return Verdict(
+        limit, allowed, accept_too_low, units.name, exposed, doubts, outcome, reason, scope
+    )

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +11,11 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from mia._arrays import as_array, slices
-from mia.auditing.models.tasks import Labelled, Tweedie
+from mia.auditing.models.inputs import content
+from mia.auditing.models.tasks import Labelled
 
 _SAMPLED = 256  # records of a data set that would have to be decoded again
 TRACK_RECORD = Path(__file__).with_name("track_record.json")
-
-
-def content(value: Any) -> Iterator[bytes]:
-    """Yield the bytes of an array, a frame, a picture, a text, or any nesting of those."""
-    if hasattr(value, "with_columns"):  # a frame of Polars
-        value = value.to_pandas()
-    if isinstance(value, pd.DataFrame):
-        value = dict(value.items())
-    if sparse.issparse(value):
-        value = sparse.find(value)
-    if isinstance(value, Mapping | list | tuple):
-        for part in value.items() if isinstance(value, Mapping) else value:
-            yield from content(part)
-    elif isinstance(value, np.ndarray | torch.Tensor | pd.Series) and value.ndim:
-        for rows in slices(len(value), 4096):
-            part = as_array(value.iloc[rows] if isinstance(value, pd.Series) else value[rows])
-            yield repr(part.tolist()).encode() if part.dtype == object else part.tobytes()
-    else:
-        yield np.asarray(value).tobytes() if hasattr(value, "getpixel") else repr(value).encode()
 
 
 def fingerprint(inputs: Any, members: Labelled) -> dict[str, str]:
@@ -45,11 +26,15 @@ def fingerprint(inputs: Any, members: Labelled) -> dict[str, str]:
         rows = range(0, count, -(-count // _SAMPLED)) if record else range(0)
         inputs = [record(row) for row in rows if record]
         covers = covers if len(rows) == count else f"the targets and {len(rows)} of the inputs"
-    # A Tweedie model's working response would make the digest depend on the fit.
-    targets = members.reading.targets if isinstance(members, Tweedie) else members.targets
-    for part in content([inputs, np.asarray(targets)]):
+    for part in content([inputs, np.asarray(members.given_targets)]):
         total.update(part)
     return {"fingerprint": total.hexdigest(), "fingerprint_of": covers}
+
+
+def holdout_digest(held_out: Labelled) -> str:
+    """Return a digest of the targets in their order, which models of other columns share too."""
+    targets = [len(text.ids) for text in held_out.reading.texts] or held_out.given_targets
+    return hashlib.sha256(np.asarray(targets, "<f4").tobytes()).hexdigest()
 
 
 def file_fingerprint(path: Path) -> dict[str, str]:

@@ -17,13 +17,13 @@ from mia._wording import counted, plural
 from mia.auditing.models.model import Marked
 from mia.auditing.models.tasks import LARGE_ERROR
 from mia.auditing.results import words
+from mia.auditing.results.breakdowns import breakdown
 from mia.auditing.results.gate import ABOVE, Verdict
 from mia.auditing.results.units import ranking, units
 
 UNUSUAL = 2  # times the mean leverage
 _LISTED = 15
 _ATTACKS = ("attack", "shadows")  # the estimators that are real attacks
-_GROUPS_SHOWN = 30
 _LONGEST_TEXT = 600
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -39,33 +39,6 @@ TEMPLATES.filters["chance"] = lambda share: (
     f"{words.percent_up(share)}%" if share <= 0.99 else "over 99%"
 )
 TEMPLATES.filters["rate"] = lambda share: f"{share:.1%}" if share <= 0.99 else "over 99%"
-
-
-def _short(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-def _ranges(values: pd.Series) -> pd.Series:
-    """Return five groups of about one size, each named by its least and its greatest value."""
-    groups = values.groupby(pd.qcut(values, 5, duplicates="drop", labels=False))
-    low, high = (groups.transform(end).map(_short) for end in ("min", "max"))
-    return (low + (" to " + high).where(high != low, "")).where(values.notna())
-
-
-def _by(table: pd.DataFrame, column: str, title: str, above: float) -> dict[str, Any]:
-    values = table[column].reset_index(drop=True)
-    if column == "group" and values.dtype.kind in "fiu" and values.nunique() > _GROUPS_SHOWN:
-        values = _ranges(values)
-    keys = values.astype(object).where(values.notna(), "(missing)").to_numpy()
-    groups = table["attack_accuracy"].groupby(keys, sort=False)
-    summary = groups.agg(records="size", mean="mean", highest="max")
-    summary["high"] = groups.agg(lambda accuracy: (accuracy > above).sum()).astype(int)
-    if "caught" in table:
-        summary["caught"] = table["caught"].groupby(keys).sum()
-    rows = summary.nlargest(_GROUPS_SHOWN, "highest").reset_index(names="name")
-    if column == "label":  # a class's place or its worst rate would give a top record's label away
-        rows = rows.sort_values("name", key=lambda names: names.map(str)).drop(columns="highest")
-    return {"title": title, "rows": rows.to_dict("records"), "hidden": len(summary) - len(rows)}
 
 
 def _bars(accuracy: pd.Series, above: float) -> list[dict[str, Any]]:
@@ -125,6 +98,18 @@ def _rows(table: pd.DataFrame, positions: np.ndarray) -> list[dict[str, Any]]:
     return [{"id": i, **row} for i, row in zip(top.index, top.to_dict("records"), strict=True)]
 
 
+def _for_readers(
+    table: pd.DataFrame, info: Mapping[str, Any], above: float, show_records: bool = False
+) -> pd.DataFrame:
+    """Return the table with the reasons that a reader gets to see."""
+    if "rare_in" in table and not show_records:
+        is_named = table["rare_in"].isin(info["named_columns"])
+        table = table.assign(rare_in=table["rare_in"].where(is_named, ""))
+    if "reason" in table and words.memorises(units(table), above):
+        table = table.assign(reason=table["reason"].replace("neither", "memorised, like most"))
+    return table
+
+
 def _context(
     table: pd.DataFrame, info: Mapping[str, Any], count: int, above: float
 ) -> dict[str, Any]:
@@ -141,7 +126,6 @@ def _context(
         "attacks": words.attack_rows(info),
         "only_attack": info.get("estimator") == "attack",
         "was_attacked": bool(info.get("full_size_refits") or info.get("estimator") in _ATTACKS),
-        "has_intervals": "accuracy_low" in table,
         "explained": "reason" in table,
         "people": _rows(own.table, ranking(own.table)[:count]) if own.name == "person" else [],
         "top": _rows(table, ranking(table)[:count]),
@@ -160,23 +144,28 @@ def page(
     **more: Any,
 ) -> str:
     """Return the whole report, as one HTML page that loads nothing and runs nothing."""
+    table = _for_readers(table, info, verdict.above, bool(record))
     context = _context(table, info, _LISTED, verdict.above)
     if record:
         context |= {"labelled": "label" in table, "show_records": True}
         for row, position in zip(context["top"], ranking(table).tolist(), strict=False):
             row["shown"] = _shown(record(position))
-            if tokens and row["reason"].startswith(("unique", "rare")):
+            if tokens and row["reason"].startswith(("unique", "rare")) and not row["revealed"]:
                 row["tokens"] = tokens(position)
     titles = {"label": "class", "group": info.get("groups", "group")}
     return TEMPLATES.get_template("report.html").render(
         **context,
         **more,
         verdict=verdict,
-        advice=words.advice([r for r in context["top"] if r["attack_accuracy"] > verdict.above]),
+        advice=words.advice(
+            [r for r in context["top"] if r["revealed"] or r["attack_accuracy"] > verdict.above]
+        ),
         by_leverage="leverage" in table,
         records=len(table),
         breakdowns=[
-            _by(table, c, title, verdict.above) for c, title in titles.items() if c in table
+            breakdown(table, column, verdict.above, bool(record)) | {"title": title}
+            for column, title in titles.items()
+            if column in table
         ],
         unusual=UNUSUAL,
         large_error=LARGE_ERROR,
@@ -186,16 +175,21 @@ def page(
 def fragment(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
     """Return the caveats, the headline and the top ten, for a notebook."""
     above = info.get("above", ABOVE)
-    return TEMPLATES.get_template("summary.html").render(_context(table, info, 10, above))
+    context = _context(_for_readers(table, info, above), info, 10, above)
+    return TEMPLATES.get_template("summary.html").render(context)
 
 
 def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
     """Return the caveats, the headline and the top five, for a terminal."""
-    own = units(table)
+    own = units(_for_readers(table, info, info.get("above", ABOVE)))
     top = own.table.iloc[ranking(own.table)[:5]]
     risks = ["attack_accuracy", "accuracy_low", "accuracy_high", "reason", "rare_in"]
     top = top.filter(
-        ["records", *(["p_value", "caught"] if info.get("estimator") == "attack" else risks)]
+        [
+            "records",
+            "copies",
+            *(["p_value", "caught"] if info.get("estimator") == "attack" else risks),
+        ]
     )
     attacks = ["; ".join(f"{k}: {v}" for k, v in row.items()) for row in words.attack_rows(info)]
     trust = [words.method(info), words.measured_error(info, own.name), words.confirmation(info)]

@@ -10,7 +10,7 @@ import pandas as pd
 from mia._files import check_writable, replacing
 from mia._version import __version__
 from mia.auditing.exposure.law import Rates
-from mia.auditing.notes import Note, unmeasured_layers
+from mia.auditing.notes import Note
 from mia.auditing.results import report, storage, units
 from mia.auditing.results.gate import Verdict, judge
 from mia.auditing.results.signals import audit_signals
@@ -34,7 +34,9 @@ class Audit:
     ----------
     table : pandas.DataFrame
         One row per record, in the data's order: the columns of `mia.score`; ``accuracy_low`` and
-        ``accuracy_high``, a 90% interval for ``attack_accuracy``; a ``reason``; for a
+        ``accuracy_high``, a 90% interval for ``attack_accuracy``; whether it is ``revealed``
+        for certain; a ``reason``; ``copy_of``, the position of its record's first row, if any has
+        copies; for a
         classifier ``label`` and ``prediction``; and ``group`` if groups were given. A model with
         no last layer lacks the paper's scores. Refits add ``rare_in``, a column in which the record
         has a rare value, and an attack against a holdout adds ``p_value`` and ``caught``. With
@@ -59,14 +61,13 @@ class Audit:
     ) -> None:
         self.table = table
         self.info = {"version": __version__, **info}
-        # Format 1 kept no caveats, but only these two facts.
-        unseen = info.get("learned_features") and not info.get("gain_source")
-        caveats = [str(unmeasured_layers("the layers before it"))] if unseen else []
-        self.info.setdefault("caveats", caveats)
         self._record, self._tokens = record, tokens
 
     def top(self, count: int = 10) -> pd.DataFrame:
-        """Return the rows of the `count` most exposed records, the most exposed first."""
+        """Return the rows of the `count` most exposed records, the most exposed first.
+
+        Revealed records come before all others, and a record with copies is listed once.
+        """
         return self.table.iloc[units.ranking(self.table)[:count]]
 
     @property

@@ -21,6 +21,7 @@ from mia.auditing.models.labels import label
 from mia.auditing.models.model import Objective, Reading
 from mia.auditing.notes import Kind, Note, caveat
 from mia.auditing.results.assembly import assemble
+from mia.auditing.results.privacy import under_claim
 from mia.auditing.results.provenance import fingerprint
 
 _LEAST_SIDE = 2  # models with a record, and without it
@@ -114,4 +115,5 @@ def audit_signals(
     digest = fingerprint([signals, members], records) | {"fingerprint_of": "signals and members"}
     facts = digest | facts | {"can_pass": models >= LEAST_TO_PASS, "to_decide": more}
     groups = None if groups is None else per_record("groups", groups, count)
-    return assemble(records, estimate, rates, facts, groups, person)
+    table, info = assemble(records, estimate, rates, facts, groups, person)
+    return under_claim(table, info, rates, np.bincount(records.units)[records.units], True)

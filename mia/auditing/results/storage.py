@@ -15,7 +15,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-FORMAT = 3
+from mia.auditing.results.upgrade import upgraded
+
+FORMAT = 4
 _FIRST_WITH_CHECKSUM = 3
 # Where a spreadsheet would begin a formula, also if it splits lines at semicolons or tabs.
 _FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@])|^(?=[\t\r])')
@@ -139,7 +141,8 @@ def read(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
         else:
             header = json.loads(path.read_bytes())
         if (version := header["format"]) <= FORMAT:
-            return _restored_table(header, path), dict(header["info"])
+            audit = _restored_table(header, path), dict(header["info"])
+            return audit if version == FORMAT else upgraded(*audit)
     except (KeyError, ValueError, TypeError, OSError, pa.ArrowException) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
         raise ValueError(

@@ -23,17 +23,40 @@ def people(table: pd.DataFrame) -> pd.DataFrame | None:
     own = groups[[name for name in table if name.startswith(OF_PERSON)]].first()
     own = own.rename(columns=lambda name: name.removeprefix(OF_PERSON))
     own.insert(0, "records", groups.size())
+    own["revealed"] = groups["revealed"].any()
+    if own["revealed"].any():
+        own["reason"] = table[table["revealed"]].groupby("person", observed=True)["reason"].first()
     if "caught" in table:
         own["caught"] = groups["caught"].sum()
     return own.assign(highest_record=groups["attack_accuracy"].max())
 
 
+def records(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the first row of each record, with the number of its ``copies`` if any has some."""
+    if "copy_of" not in table:
+        return table
+    copies = np.bincount(table["copy_of"], minlength=len(table))
+    return table.assign(copies=copies)[copies > 0]
+
+
 def units(table: pd.DataFrame) -> Units:
     """Return the people, or else the records."""
-    return Units(table, "record") if (own := people(table)) is None else Units(own, "person")
+    own = people(table)
+    return Units(records(table), "record") if own is None else Units(own, "person")
+
+
+def sizes(table: pd.DataFrame) -> np.ndarray:
+    """Return the number of rows of each of the `units`."""
+    return np.asarray(table.get("records", table.get("copies", np.ones(len(table), int))))
 
 
 def ranking(table: pd.DataFrame) -> np.ndarray:
-    """Return row positions from the most exposed down. A second score breaks ties."""
+    """Return row positions from the most exposed down, with a record's later copies left out.
+
+    Revealed records come first, and a second score breaks ties.
+    """
     second = table["separation" if "separation" in table else "newton"]
-    return np.lexsort((-second.to_numpy(), -table["attack_accuracy"].to_numpy()))
+    keys = second, table["attack_accuracy"], table["revealed"]
+    order = np.lexsort([-key.to_numpy(float) for key in keys])
+    is_whole = "copy_of" in table and "copies" not in table
+    return order[table["copy_of"].to_numpy()[order] == order] if is_whole else order

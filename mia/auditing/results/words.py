@@ -9,7 +9,10 @@ from mia.auditing.exposure.holdout_attack import RATES
 from mia.auditing.results.units import Units
 
 TOLERANCE = 0.05  # between a predicted and a measured rate, in a band
+STORED, LONE = "stored row", "unique value"  # the reasons for which a record is revealed
 REASONS = {
+    STORED: "revealed: the model stores it",
+    LONE: "revealed: the model knows a category or word that only it has",
     "both": "unusual and badly fitted",
     "neither": "no reason was found",
     "surprising label": "its label disagrees with what models without it predict",
@@ -21,6 +24,10 @@ REASONS = {
     "rare category": "is in a category with few others",
 }
 _REMEDIES = {
+    STORED: "Choose a model that keeps no training rows. Or serve only its outputs, and audit with "
+    'release="predictions".',
+    LONE: "Merge or drop rare categories, classes and words before fitting. A penalty does not "
+    "hide them.",
     "surprising label": "Check the labels that disagree with the refits, and correct wrong ones.",
     "surprising target": "Check the targets that are far from the refits' predictions.",
     "extreme target": "Cap the extreme targets.",
@@ -35,7 +42,7 @@ _REMEDIES = {
 def reason(row: Mapping[str, Any]) -> str:
     """Return why a record is exposed, from its row of the table."""
     first = REASONS.get(row["reason"], row["reason"])
-    if not row.get("rare_in"):
+    if not row.get("rare_in") or row["revealed"]:
         return str(first)
     rare = f"has a rare value in column {row['rare_in']}"
     return rare if row["reason"] in ("rare value", "neither") else f"{first}, and it {rare}"
@@ -47,6 +54,26 @@ def advice(rows: list[dict[str, Any]]) -> list[str]:
     if columns := list(dict.fromkeys(row["rare_in"] for row in rows if row.get("rare_in"))):
         found.append(f"Merge or cap the rare values in these columns: {', '.join(columns)}.")
     return list(dict.fromkeys(found))
+
+
+def revealed(units: Units) -> str:
+    """Return how many units are revealed, and the remedy. Empty if none is."""
+    if not (count := units.table["revealed"].sum()):
+        return ""
+    reasons = units.table["reason"][units.table["revealed"]]
+    causes = {STORED: "stores training rows", LONE: "knows a category or word that nobody else has"}
+    found = [f"The model {causes[each]}. {_REMEDIES[each]}" for each in reasons.unique()]
+    return " ".join(
+        [
+            f"{counted(count, units.name)} {'is' if count == 1 else 'are'} revealed for certain.",
+            *found,
+        ]
+    )
+
+
+def memorises(units: Units, above: float) -> bool:
+    """Return whether most units are exposed, so that nothing needs to set one apart."""
+    return bool(units.table["attack_accuracy"].median() > above)
 
 
 def attack_rows(info: Mapping[str, Any]) -> list[dict[str, str]]:
@@ -74,14 +101,24 @@ def _in_100(share: float) -> str:
 
 
 def interval(row: Mapping[str, Any]) -> str:
-    """Return a row's interval as text. Empty if an earlier release saved it without one."""
-    if "accuracy_low" not in row:
-        return ""
+    """Return a row's interval as text."""
     return f"{floor(100 * row['accuracy_low'])} to {percent_up(row['accuracy_high'])}"
 
 
 def headline(units: Units, above: float, info: Mapping[str, Any]) -> str:
-    """Return the audit's main finding, in three sentences."""
+    """Return the audit's main finding, in a few sentences."""
+    count, unit = units.table["revealed"].sum(), units.name
+    certain = (
+        f"The model reveals {counted(count, unit)} for certain, whatever the rates below say. "
+    )
+    everyone = f" The model memorises most {plural(unit)}, and not just unusual ones."
+    is_general = memorises(units, above) and info["estimator"] != "attack"
+    return (
+        (certain if count else "") + _rates(units, above, info) + (everyone if is_general else "")
+    )
+
+
+def _rates(units: Units, above: float, info: Mapping[str, Any]) -> str:
     table, unit = units.table, units.name
     accuracy = table["attack_accuracy"]
     if info.get("estimator") == "attack":
@@ -91,14 +128,12 @@ def headline(units: Units, above: float, info: Mapping[str, Any]) -> str:
             f"gives 50. Set to accuse at most {100 * info['fpr']:g} in 100 outsiders, it caught "
             f"{counted(table['caught'].sum(), 'training record')}."
         )
-    high, possible = (
-        (table.get(n, accuracy) > above).sum() for n in (accuracy.name, "accuracy_high")
-    )
+    high, possible = ((table[n] > above).sum() for n in (accuracy.name, "accuracy_high"))
     ends = interval(table.iloc[accuracy.argmax()].to_dict())
     more = f", and {possible - high:,}{' more' if high else ''} may be" if possible > high else ""
     return (
         f"Asked whether the most exposed {unit} was in the training set, an attacker would be "
-        f"right {_in_100(accuracy.max())} times in 100{ends and f' (likely {ends})'}; for a "
+        f"right {_in_100(accuracy.max())} times in 100 (likely {ends}); for a "
         f"typical {unit}, {_in_100(accuracy.median())}. A coin toss gives 50. "
         f"Of {counted(len(accuracy), unit)}, {f'{high:,}' if high else 'none'} "
         f"{'is' if high <= 1 else 'are'} estimated to be above {100 * above:g}{more}."
@@ -107,7 +142,7 @@ def headline(units: Units, above: float, info: Mapping[str, Any]) -> str:
 
 def method(info: Mapping[str, Any]) -> str:
     """Return a sentence on which estimator gave the numbers."""
-    name, source = info.get("estimator", "last layer"), info.get("gain_source")
+    name, source = info["estimator"], info.get("gain_source")
     refitted = f"{info.get('refits')} refits of the model, on parts of its records"
     if full := info.get("full_size_refits"):
         what = "the model's last layer, and their intervals from " if name == "last layer" else ""
@@ -134,11 +169,11 @@ def measured_error(info: Mapping[str, Any], unit: str) -> str:
     if not (record := info.get("track_record")):
         return f"For {plural(unit)}, the error of this kind of audit has not been measured."
     low, high = (round(100 * max(error, 0)) for error in (-record["low"], record["high"]))
-    cases, held_out = record["cases"], record.get("held_out")  # earlier releases did not count them
+    cases, held_out = record["cases"], record["held_out"]
     seen = f" We developed the method on {f'{cases - held_out} of' if held_out else 'all of'} them."
     return (
         f"We compared this kind of audit with a real attack on {counted(cases, 'model')}."
-        f"{'' if held_out is None else seen} For groups of {plural(unit)} with similar risk, it "
+        f"{seen} For groups of {plural(unit)} with similar risk, it "
         f"was at most {low} in 100 too low, and at most {high} too high. A single {unit} can be "
         "further off."
     )

@@ -172,7 +172,6 @@ def typed(
     if not kind and share < _MOSTLY and (share < 0.5 or numbers.nunique() <= FEW_VALUES):
         return as_text(column)
     if (bounds := text.str.contains(_BOUND)).any():
-        example = text[bounds].iloc[0]
-        note = f"{bounds.sum()} bounds in {name!r}, such as {example!r}, count as that number."
+        note = f"{bounds.sum()} bounds in {name!r}, written with <, > or +, count as their number."
         notes.append(Note(Kind.INPUTS, note))
     return _one_reading(name, text, readings, decimal).reindex(column.index)

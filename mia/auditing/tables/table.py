@@ -141,8 +141,8 @@ def read_table(
             f"Column {target!r} has {distinct} values, too many for classes. Pick another."
         )
     targets = values.to_numpy(int if whole and has_classes else None)
-    if is_text and (words := set(values.map(folded)) & {"na", "n/a", "nan", "none", "null"}):
-        note = f"{sorted(words)} in {target!r} count as classes."
+    if is_text and set(values.map(folded)) & {"na", "n/a", "nan", "none", "null"}:
+        note = f"Words such as NA or None in {target!r} count as classes."
         notes.append(Note(Kind.INPUTS, note, "Empty the cells if missing."))
     inputs = [name for name in cells.columns if name not in left_out | id_columns]
     return Table(cells[known], inputs, targets, ids[known], task, decimal, kinds, notes)

@@ -150,7 +150,7 @@ def test_the_joint_attack_nears_the_best_test_and_learns_nothing_from_noise():
 
 
 def test_a_guarantee_for_one_record_is_weaker_for_several():
-    model = Ridge().fit(X, OUTCOME)
+    model = torch.nn.Linear(X.shape[1], 1).double()
     people = mia.audit(model, X, OUTCOME, person=PERSON, epsilon=0.01).people
     odds = np.exp(0.01 * people["records"])
     assert (people["attack_accuracy"] <= odds / (1 + odds) + 1e-12).all()

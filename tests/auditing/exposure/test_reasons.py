@@ -39,7 +39,7 @@ def test_a_flipped_label_a_tiny_class_and_rare_values_are_named(frame, tmp_path)
     "model, parameter",
     [
         (RandomForestRegressor(20, random_state=0), "min_samples_leaf"),
-        (LGBMRegressor(n_estimators=30, verbose=-1, n_jobs=1), "min_child_samples"),
+        (LGBMRegressor(n_estimators=30, verbose=-1, n_jobs=1), "reg_lambda"),
     ],
 )
 def test_an_extreme_target_is_told_from_one_that_is_only_unexpected(frame, model, parameter):
@@ -48,7 +48,7 @@ def test_an_extreme_target_is_told_from_one_that_is_only_unexpected(frame, model
     audit = mia.audit(model.fit(frame.to_numpy(), targets), frame.to_numpy(), targets)
     expected = ["surprising target", "rare value", "rare value", "extreme target"]
     assert list(audit.table["reason"][:4]) == expected and audit.table["rare_in"][1] == "2"
-    assert audit.info["simpler"] == f"a larger {parameter}"
+    assert f"{parameter}=" in audit.info["simpler"]
 
 
 def test_the_command_names_the_tables_own_column(frame, tmp_path, monkeypatch):

@@ -167,7 +167,8 @@ def test_one_model_fails_the_gate_and_shows_texts_only_when_asked(model, tmp_pat
         assert str(mia.Audit.load(tmp_path / name).check()) == str(audit.check())
     audit.save(plain := tmp_path / "plain.html")
     audit.save(shown := tmp_path / "shown.html", show_records=True)
-    assert "w17" not in plain.read_text() + (tmp_path / "audit.json").read_text()
+    printed = f"{audit} {audit._repr_html_()} {audit.check()}"
+    assert "w17" not in printed + plain.read_text() + (tmp_path / "audit.json").read_text()
     assert "<mark>" in shown.read_text() and "&lt;b&gt;" in shown.read_text()
     assert "<b>" not in shown.read_text()
 

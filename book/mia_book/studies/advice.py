@@ -1,0 +1,64 @@
+"""Whether the parameters that a report suggests get a model through the gate, and at what price."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import ensemble, linear_model, neighbors, neural_network, svm, tree
+from sklearn.preprocessing import PolynomialFeatures, scale
+
+import mia
+from mia._extras import require
+from mia.auditing.models.advice import ADVICE
+from mia_book.studies.families import pool
+
+RECORDS = 2000
+DATA = {"survey": "Survey", "california": "California", "insurance": "Health insurance"}
+HELD_OUT = "insurance"  # no parameter was chosen on it
+_LINEAR = "LogisticRegression", "Ridge"
+
+
+def _default(family: str, is_regression: bool) -> Any:
+    """Return a family's estimator with its defaults, on one thread."""
+    if family in _LINEAR:
+        return getattr(linear_model, family)(max_iter=1000)
+    if family == "SV":
+        return svm.SVR() if is_regression else svm.SVC()
+    quiet: dict[str, dict[str, Any]] = {
+        "lightgbm": {"n_jobs": 1, "verbose": -1},
+        "xgboost": {"n_jobs": 1},
+        "catboost": {"thread_count": 1, "verbose": 0, "allow_writing_files": False},
+    }
+    modules = [ensemble, neighbors, neural_network, tree, *(require(n, "test") for n in quiet)]
+    name = family + ("Regressor" if is_regression else "Classifier")
+    module = next(each for each in modules if hasattr(each, name))
+    return getattr(module, name)(**quiet.get(module.__name__, {}))
+
+
+def _rows(data: str) -> Iterator[dict[str, Any]]:
+    inputs, targets = pool(data, 2 * RECORDS)
+    is_regression = targets.dtype.kind == "f"
+    for family, advice in ADVICE.items():
+        if family == _LINEAR[not is_regression]:
+            continue
+        # A linear model needs the products of its inputs before it exposes anyone.
+        x = scale(
+            PolynomialFeatures().fit_transform(scale(inputs)) if family in _LINEAR else inputs
+        )
+        own, holdout = (x[:RECORDS], targets[:RECORDS]), (x[RECORDS:], targets[RECORDS:])
+        options = {"holdout": holdout, "ids": np.arange(RECORDS), "release": "predictions"}
+        for recipe, changes in {"default": {}, "advised": advice}.items():
+            np.random.seed(0)  # noqa: NPY002 - the unseeded estimators draw from it
+            model = _default(family, is_regression).set_params(**changes).fit(*own)
+            audit = mia.audit(model, *own, refits="auto" if changes else 8, **options)
+            verdict, quality = audit.check(), audit.info["quality"]["value"]
+            row = {"outcome": verdict.outcome, "exposed": len(verdict.exposed), "quality": quality}
+            yield {"family": family, "data": data, "recipe": recipe, **row}
+
+
+def measure_advice() -> dict[str, pd.DataFrame]:
+    """Screen each family's defaults with eight refits, and audit the advised model in full."""
+    with warnings.catch_warnings(action="ignore"):  # the MLPs do not converge
+        return {"audits": pd.DataFrame([row for data in DATA for row in _rows(data)])}

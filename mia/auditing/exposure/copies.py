@@ -1,0 +1,107 @@
+"""Which rows are copies of one record. While a copy stays in, leaving a row out shows nothing."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.stats import poisson
+
+from mia._wording import counted
+from mia.auditing.models.inputs import Inputs, record_digests
+from mia.auditing.models.tasks import Labelled
+from mia.auditing.notes import Kind, Note
+
+_FEW_VALUES = 20  # in a column of categories
+_SLACK = 4  # times the expected repeats, for the dependence between columns that we miss
+_PLAUSIBLE = 0.01  # the least chance of a row's repeats that is put down to nature
+_IMPOSSIBLE = 1e-6  # expected repeats, below which equal rows are surely copies
+_LEAST_MULTIPLES = 10  # distinct rows of a class, whose counts must share a divisor to show copying
+
+
+class Copies(NamedTuple):
+    """Each row's record."""
+
+    records: np.ndarray  # numbered from 0, in the order of their first rows
+    unsure: np.ndarray  # rows that are joined here, but may be different records
+
+    def note(self) -> Note:
+        """Say how many rows were joined."""
+        sizes = np.bincount(self.records)
+        joined = (
+            f"{sizes[sizes > 1].sum():,} rows were taken for copies of "
+            f"{counted(np.sum(sizes > 1), 'record')}, and are left out of a model together."
+        )
+        return Note(Kind.INPUTS, joined, "If they are different people's, pass person=.")
+
+
+def _columns(table: Any) -> Iterator[np.ndarray]:
+    """Yield a table's columns. Those of a sparse one are each row's first entry, its second..."""
+    if not sparse.issparse(table):
+        yield from table.T
+        return
+    table, lengths = table.sorted_indices(), np.diff(table.indptr)
+    entries = np.r_[table.indices + 1j * table.data, -1]
+    for place in range(lengths.max()):
+        yield entries[np.where(place < lengths, table.indptr[:-1] + place, -1)]
+
+
+def _expected_repeats(table: Any, targets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return how often each distinct row would occur by nature, given that it occurs `sizes` times.
+
+    A row's chance is a product over its columns. Each factor is the share of all rows that have
+    its value or, if higher, that share among the other rows which match it in the earlier columns.
+    A quantity that no other row has gets almost no chance.
+    """
+    total = float(sizes.sum())
+    expected = np.full(len(sizes), total)
+    prefixes = np.zeros(len(sizes), int)
+    matching = total - sizes
+    for column in (*targets.reshape(len(sizes), -1).T, *_columns(table)):
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        prefixes = pd.factorize(prefixes * len(values) + codes)[0]
+        holders = np.bincount(codes, sizes)[codes]
+        is_own = (holders == sizes) & (len(values) > _FEW_VALUES)
+        still_matching = np.bincount(prefixes, sizes)[prefixes] - sizes
+        overall = np.where(is_own, total**-2, holders / total)
+        expected *= np.maximum(overall, still_matching / np.maximum(matching, 1))
+        matching = still_matching
+    return expected
+
+
+def _times_loaded(sizes: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return for each distinct row how often its whole class was copied: its counts' divisor."""
+
+    def divisor(counts: pd.Series) -> int:
+        is_telling = len(counts) >= _LEAST_MULTIPLES and counts.nunique() > 1
+        return int(np.gcd.reduce(counts.to_numpy())) if is_telling else 1
+
+    return pd.Series(sizes).groupby(classes).transform(divisor).to_numpy()
+
+
+def find_copies(members: Labelled, inputs: Inputs, trusts_ids: bool) -> Copies | None:
+    """Join the equal rows that repeat too often to be different records. None if there are none.
+
+    Equal rows with one id are always joined. If the user gave ids (`trusts_ids`), rows with
+    different ones stay apart, unless they cannot be equal by nature.
+    """
+    groups = pd.factorize(record_digests(inputs, members.given_targets))[0]
+    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    if sizes.max() == 1:
+        return None
+    if inputs.table is None:
+        return Copies(groups, np.zeros(len(groups), bool))
+    expected = _expected_repeats(inputs.table[firsts], members.given_targets[firsts], sizes)
+    times = _times_loaded(sizes, getattr(members, "labels", 0 * groups)[firsts])
+    is_natural = poisson.sf(sizes // times - 2, _SLACK * expected / times) >= _PLAUSIBLE
+    is_sure = (expected < _IMPOSSIBLE)[groups]
+    is_unsure = ~is_natural[groups] & ~is_sure & (not trusts_ids)
+    ids = members.reading.ids
+    parts = np.arange(len(groups)) if ids is None else pd.factorize(ids)[0]
+    turns = pd.Series(groups).groupby(groups).cumcount().to_numpy()
+    parts = np.where(times[groups] > 1, turns // times[groups], parts)
+    known = pd.factorize(groups * (len(groups) + 1) + np.where(is_sure, 0, parts))[0]
+    is_unsure &= np.bincount(known)[known] < sizes[groups]
+    records = pd.factorize(np.where(is_unsure, -1 - groups, known))[0]
+    return Copies(records, is_unsure) if records.max() + 1 < len(records) else None

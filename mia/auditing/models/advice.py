@@ -1,0 +1,43 @@
+"""Parameters that make each common family of estimators leak less.
+
+The book's chapter on fixes measures exactly these.
+"""
+
+from typing import Any
+
+from mia.auditing.models.estimators import parts
+
+_FOREST = {"min_samples_leaf": 20, "max_features": 0.5, "max_samples": 0.2, "bootstrap": True}
+_SAMPLED = {"subsample": 0.5, "reg_lambda": 100}
+_SHALLOW = {"max_depth": 2, "max_features": 0.3}
+# By the start of the class's name.
+ADVICE: dict[str, dict[str, Any]] = {
+    "LGBM": {"extra_trees": True, "num_leaves": 6, **_SAMPLED, "subsample_freq": 1},
+    "XGB": {"max_depth": 2, "learning_rate": 0.05, **_SAMPLED, "colsample_bynode": 0.5},
+    "CatBoost": {
+        "iterations": 100,
+        "learning_rate": 0.1,
+        "depth": 3,
+        "l2_leaf_reg": 100,
+        "random_strength": 10,
+    },
+    "HistGradientBoosting": {**_SHALLOW, "l2_regularization": 100, "max_bins": 16, "max_iter": 50},
+    "GradientBoosting": {**_SHALLOW, "min_samples_leaf": 100, "subsample": 0.5, "n_estimators": 50},
+    "RandomForest": _FOREST,
+    "ExtraTrees": _FOREST,
+    "DecisionTree": {"min_samples_leaf": 100, "max_depth": 4},
+    "MLP": {"hidden_layer_sizes": (16,), "alpha": 1, "max_iter": 50, "learning_rate_init": 0.01},
+    "KNeighbors": {"n_neighbors": 200},
+    "SV": {"C": 0.03},
+    "LogisticRegression": {"C": 0.001},
+    "Ridge": {"alpha": 1000},
+}
+
+
+def simpler(model: Any) -> str | None:
+    """Return the parameters to try on an estimator that leaks, if its family is known."""
+    name = type(parts(model)[1]).__name__
+    found = next((each for start, each in ADVICE.items() if name.startswith(start)), None)
+    if found is None:
+        return None
+    return ", ".join(f"{key}={value}" for key, value in found.items()) + ", or stricter values"

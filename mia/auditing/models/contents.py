@@ -1,0 +1,44 @@
+"""All that a model object holds, as a saved copy of it would."""
+
+import inspect
+import logging
+from collections import deque
+from collections.abc import Iterator, Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+_ARRAYS = np.ndarray | torch.Tensor | pd.DataFrame | pd.Series | pd.Index
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return list(value.flat)
+    if isinstance(value, _ARRAYS) or sparse.issparse(value):
+        return []
+    if isinstance(value, Mapping):
+        return [list(value), list(value.values())]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return list(value)
+    try:
+        return [value.__getstate__()]
+    except Exception:  # each library has its own error for what it cannot save
+        return [getattr(value, "__dict__", None)]
+
+
+def contents(model: Any) -> Iterator[Any]:
+    """Yield the model and each object or collection inside it once, but no code and no scalar."""
+    seen, waiting = {}, [model]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str | bytes | Number | None) or id(value) in seen:
+            continue
+        is_code = inspect.isroutine(value) or inspect.ismodule(value)
+        if not (is_code or isinstance(value, type | logging.Logger)):
+            seen[id(value)] = value  # kept, so that no later object gets its id
+            yield value
+            waiting += _parts(value)

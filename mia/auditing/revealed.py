@@ -1,0 +1,71 @@
+"""The records that a model gives away for certain. Finding them needs no statistics."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from mia.auditing.exposure.lone_values import Answer, answering, lone_categories, lone_columns
+from mia.auditing.exposure.splits import alone, strata
+from mia.auditing.exposure.stored_rows import inner_inputs, stored_rows
+from mia.auditing.job import Job
+from mia.auditing.models.contents import contents
+from mia.auditing.models.estimators import parts
+from mia.auditing.models.npz import SavedLayer
+from mia.auditing.models.tasks import Classification, Labelled
+from mia.auditing.results.words import LONE, STORED
+
+
+def is_inspected(model: Any) -> bool:
+    """Return whether the audit has the model itself, and not only its outputs."""
+    is_service = callable(model) and not isinstance(model, nn.Module) and not hasattr(model, "fit")
+    return not (is_service or isinstance(model, SavedLayer))
+
+
+def _same_answer(rows: Any) -> np.ndarray:
+    return np.zeros((len(rows), 1))
+
+
+def _lone(job: Job, members: Labelled, held: list[Any], inner: dict[int, Any]) -> np.ndarray:
+    """Mark the records with a class, a category or a word of their own that the model knows."""
+    model, layer, units = job.model, members.reading.layer, members.units
+    is_released = job.evidence.release == "model"
+    found = np.zeros(len(units), bool)
+
+    def columns(answer: Answer | None, inputs: Any, is_listed: bool = False) -> np.ndarray | bool:
+        if answer is None or job.evidence.epsilon is not None:  # noise gives every column a weight
+            return False
+        return lone_columns(answer, inputs, units, is_listed)
+
+    if isinstance(model, nn.Module):  # hidden layers answer to any value, seen or not
+        if layer and not layer.learned_by and (weight := layer.weight) is not None:
+            found |= columns(lambda rows: rows @ weight.T, layer.features)
+        return found
+    if isinstance(members, Classification):
+        found |= alone(strata(members))[units]
+    inputs, final = members.reading.inputs(), parts(model)[1]
+    # A user's signal may give the model other inputs than `data`.
+    given, answer = inner.get(id(model)) if job.reader.signal else inputs, answering(model)
+    if given is None or answer is None:  # only what the model lists can show a value
+        return found | lone_categories(_same_answer, inputs, units, held, is_released)
+    found |= lone_categories(answer, given, units, held, is_released)
+    found |= columns(answer, given, is_released)
+    if final is not model:
+        found |= columns(answering(final), inner.get(id(final)))
+    return found
+
+
+def revealing_reasons(job: Job, members: Labelled, table: Any) -> np.ndarray:
+    """Return why each record is revealed, or "". `table` has their inputs, or is None."""
+    count, model = len(members.targets), job.model
+    if not is_inspected(model):
+        return np.full(count, "", object)
+    held, inner = list(contents(model)), {}
+    if hasattr(model, "fit") and not isinstance(model, nn.Module):
+        with inner_inputs(count) as inner:
+            job.watcher(members)(model)
+    stored = np.zeros(count, bool)
+    if job.evidence.release == "model":
+        features = [members.reading.layer.features] if members.reading.layer else []
+        stored = stored_rows(held, table, [*inner.values(), *features], count)
+    return np.select([stored, _lone(job, members, held, inner)], [STORED, LONE], "").astype(object)
