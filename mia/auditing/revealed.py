@@ -5,7 +5,13 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from mia.auditing.exposure.lone_values import Answer, answering, lone_categories, lone_columns
+from mia.auditing.exposure.lone_values import (
+    Answer,
+    answering,
+    lone_categories,
+    lone_cells,
+    lone_columns,
+)
 from mia.auditing.exposure.splits import alone, strata
 from mia.auditing.exposure.stored_rows import inner_inputs, stored_rows
 from mia.auditing.job import Job
@@ -47,9 +53,12 @@ def _lone(job: Job, members: Labelled, held: list[Any], inner: dict[int, Any]) -
     # A user's signal may give the model other inputs than `data`.
     given, answer = inner.get(id(model)) if job.reader.signal else inputs, answering(model)
     if given is None or answer is None:  # only what the model lists can show a value
-        return found | lone_categories(_same_answer, inputs, units, held, is_released)
+        found |= lone_categories(_same_answer, inputs, units, held, is_released)
+        return found
     found |= lone_categories(answer, given, units, held, is_released)
     found |= columns(answer, given, is_released)
+    if is_released and any(isinstance(part, bytes | bytearray) for part in contents(final)):
+        found |= lone_cells(inner.get(id(final)), units)  # such formats keep their categories
     if final is not model:
         found |= columns(answering(final), inner.get(id(final)))
     return found

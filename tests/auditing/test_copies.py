@@ -111,3 +111,10 @@ def test_rows_that_were_made_from_others_stop_a_pass(sampler):
 def test_real_data_is_not_taken_for_made_up(load):
     inputs, labels = load(return_X_y=True)
     assert not mia.audit(Ridge().fit(inputs, labels), inputs, labels).info["caveats"]
+
+
+def test_a_row_number_does_not_hide_copies():
+    rows = oversampled(np.arange(600))
+    inputs = np.c_[X[rows], np.random.default_rng(1).permutation(len(rows)) / len(rows)]
+    verdict = mia.audit(logistic().fit(inputs, RARE[rows]), inputs, RARE[rows]).check()
+    assert verdict.outcome == "undecided" and "ids= or person=" in verdict.reason

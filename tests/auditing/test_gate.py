@@ -221,9 +221,19 @@ def test_a_penalty_that_training_never_had_passes_no_record(holders):
         optimizer.zero_grad()
         nn.functional.cross_entropy(layer(inputs[batch]), torch.tensor(Y)[batch]).backward()
         optimizer.step()
-    inferred, known = (mia.audit(layer, inputs, Y, **given) for given in ({}, {"ridge": 0}))
-    assert not inferred.check() and not inferred.table["revealed"].any()
-    assert (inferred.table["accuracy_high"] >= known.table["accuracy_high"] - 1e-6).all()
+    known = mia.audit(layer, inputs, Y, ridge=0).table["accuracy_high"]
+    for ridge in ("auto", 30):
+        audit = mia.audit(layer, inputs, Y, ridge=ridge)
+        assert not audit.check() and not audit.table["revealed"].any()
+        assert (audit.table["accuracy_high"] >= known - 1e-6).all()
+
+
+def test_a_given_penalty_counts_where_the_layer_is_at_its_minimum():
+    inputs = np.c_[X, (np.arange(600) == 0) + np.random.default_rng(1).normal(0, 1e-3, 600)]
+    solved, layer = Ridge(30).fit(inputs, X[:, 0] + Y), nn.Linear(4, 1).double()
+    layer.weight.data[:], layer.bias.data[:] = torch.tensor(solved.coef_), solved.intercept_
+    assert mia.audit(layer, inputs, X[:, 0] + Y, ridge=30).check(0.9)
+    assert not mia.audit(layer, inputs, X[:, 0] + Y, ridge=300).check(0.9)
 
 
 def test_a_share_may_be_allowed(safe, tmp_path):

@@ -24,6 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
 
 import mia
 from mia.cli import main
@@ -145,8 +146,10 @@ def test_a_category_that_changes_no_output_counts_only_where_the_model_lists_it(
 
 def test_other_ways_to_pass_a_category_of_one():
     assert (revealed(LogisticRegression(), pd.get_dummies(FRAME)) == OWN).all()
-    boosting = LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1)
-    assert (revealed(boosting, FRAME.astype({"code": "category"})) == OWN).all()
+    stumps = {"n_estimators": 5, "max_depth": 1, "n_jobs": 1, "enable_categorical": True}
+    for boosting in (LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1), XGBClassifier(**stumps)):
+        assert (revealed(boosting, FRAME.astype({"code": "category"})) == OWN).all()
+        assert b"Z100" in pickle.dumps(boosting)
     numbered = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
     zips = FRAME.assign(code=10_000 + pd.factorize(CODES)[0])
     assert (revealed(encoded(numbered, DecisionTreeClassifier(max_depth=1)), zips) == OWN).all()

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,11 @@ def _rows(data: str) -> Iterator[dict[str, Any]]:
             PolynomialFeatures().fit_transform(scale(inputs)) if family in _LINEAR else inputs
         )
         own, holdout = (x[:RECORDS], targets[:RECORDS]), (x[RECORDS:], targets[RECORDS:])
-        options = {"holdout": holdout, "ids": np.arange(RECORDS), "release": "predictions"}
+        audited = partial(mia.audit, holdout=holdout, ids=np.arange(RECORDS), release="predictions")
         for recipe, changes in {"default": {}, "advised": advice}.items():
             np.random.seed(0)  # noqa: NPY002 - the unseeded estimators draw from it
             model = _default(family, is_regression).set_params(**changes).fit(*own)
-            audit = mia.audit(model, *own, refits="auto" if changes else 8, **options)
+            audit = audited(model, *own, refits="auto" if changes else 8)
             verdict, quality = audit.check(), audit.info["quality"]["value"]
             row = {"outcome": verdict.outcome, "exposed": len(verdict.exposed), "quality": quality}
             yield {"family": family, "data": data, "recipe": recipe, **row}

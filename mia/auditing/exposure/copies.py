@@ -31,7 +31,7 @@ class Copies(NamedTuple):
         sizes = np.bincount(self.records)
         joined = (
             f"{sizes[sizes > 1].sum():,} rows were taken for copies of "
-            f"{counted(np.sum(sizes > 1), 'record')}, and are left out of a model together."
+            f"{counted(int(np.sum(sizes > 1)), 'record')}, and are left out of a model together."
         )
         return Note(Kind.INPUTS, joined, "If they are different people's, pass person=.")
 
@@ -58,7 +58,7 @@ def _expected_repeats(table: Any, targets: np.ndarray, sizes: np.ndarray) -> np.
     expected = np.full(len(sizes), total)
     prefixes = np.zeros(len(sizes), int)
     matching = total - sizes
-    for column in (*targets.reshape(len(sizes), -1).T, *_columns(table)):
+    for column in (*np.column_stack([targets]).T, *_columns(table)):
         codes, values = pd.factorize(column, use_na_sentinel=False)
         prefixes = pd.factorize(prefixes * len(values) + codes)[0]
         holders = np.bincount(codes, sizes)[codes]
@@ -77,7 +77,29 @@ def _times_loaded(sizes: np.ndarray, classes: np.ndarray) -> np.ndarray:
         is_telling = len(counts) >= _LEAST_MULTIPLES and counts.nunique() > 1
         return int(np.gcd.reduce(counts.to_numpy())) if is_telling else 1
 
-    return pd.Series(sizes).groupby(classes).transform(divisor).to_numpy()
+    return np.asarray(pd.Series(sizes).groupby(classes).transform(divisor))
+
+
+def _but_one_column(table: np.ndarray, targets: np.ndarray) -> Copies | None:
+    """Join the rows that differ only in a column where all rows do, such as a row number."""
+    columns = [*table.T, *targets.reshape(len(table), -1).T]
+
+    def digests(place: int) -> np.ndarray:
+        return np.asarray(pd.util.hash_array(columns[place] + 0.0) * np.uint64(2 * place + 1))
+
+    whole = np.zeros(len(table), np.uint64)
+    for place in range(len(columns)):
+        whole += digests(place)
+    distinct = (place for place, column in enumerate(columns) if pd.Series(column).is_unique)
+    left = {place: len(pd.unique(whole - digests(place))) for place in distinct}
+    if not left or left[place := min(left, key=left.__getitem__)] == len(table):
+        return None
+    groups = pd.factorize(whole - digests(place))[0]
+    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    rest = np.delete(np.column_stack([column[firsts] for column in columns]), place, 1)
+    joined = ((sizes > 1) & (_expected_repeats(rest, rest[:, :0], sizes) < _IMPOSSIBLE))[groups]
+    records = pd.factorize(np.where(joined, -1 - groups, np.arange(len(groups))))[0]
+    return Copies(records, joined) if joined.any() else None
 
 
 def find_copies(members: Labelled, inputs: Inputs, trusts_ids: bool) -> Copies | None:
@@ -89,7 +111,8 @@ def find_copies(members: Labelled, inputs: Inputs, trusts_ids: bool) -> Copies |
     groups = pd.factorize(record_digests(inputs, members.given_targets))[0]
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
     if sizes.max() == 1:
-        return None
+        is_open = isinstance(inputs.table, np.ndarray) and not trusts_ids
+        return _but_one_column(inputs.table, members.given_targets) if is_open else None
     if inputs.table is None:
         return Copies(groups, np.zeros(len(groups), bool))
     expected = _expected_repeats(inputs.table[firsts], members.given_targets[firsts], sizes)

@@ -17,7 +17,7 @@ from mia.scores.inverse import Inverse
 from mia.scores.problem import Problem
 from mia.scores.weights import head_weights
 
-_SOLVED = 0.05  # the most that a solver of a convex problem should leave
+SOLVED = 0.05  # the most that a solver of a convex problem should leave
 _TRAINED = 0.5  # and training by minibatches, which ends with noise in its gradient
 _NEGLIGIBLE = 0.01  # in nats. A perfect fit has rounding error on both sides of the ratio.
 
@@ -51,7 +51,7 @@ def unfitted_share(
 
 def fit_notes(share: float, layer: LastLayer) -> list[Note]:
     """Return a note if `share`, from `unfitted_share`, shows a layer far from its minimum."""
-    if share <= (_SOLVED if layer.solved else _TRAINED):
+    if share <= (SOLVED if layer.solved else _TRAINED):
         return []
     if layer.learned_by and not layer.solved:  # most networks end so, on the right records too
         usual = (

@@ -21,7 +21,7 @@ from sklearn.utils.extmath import row_norms
 
 from mia._arrays import read
 from mia.attacks.signals import residual
-from mia.auditing.exposure.fit import fit_notes, unfitted_share
+from mia.auditing.exposure.fit import SOLVED, fit_notes, unfitted_share
 from mia.auditing.exposure.law import Estimate, SignalLaw, as_law
 from mia.auditing.exposure.people import people_law, signal_direction
 from mia.auditing.exposure.reductions import joined
@@ -166,7 +166,12 @@ class LastLayerEstimator:
         if isinstance(members, Tweedie):
             estimate = replace(estimate, columns=members.in_deviance(estimate.columns))
         source = "inferred" if problem.ridge == "auto" else "the model's"
+        is_known = problem.ridge != "auto"
+        if self.ridge not in ("auto", 0):  # a given penalty is a claim, which the fit can confirm
+            claimed, influence = replace(layer, ridge=self.ridge), estimate.columns["influence"]
+            is_known = unfitted_share(problem, inverse, claimed, influence) <= SOLVED
         facts: dict[str, Any] = {
+            "ridge_known": is_known,
             "ridge_source": source if self.ridge == "auto" else "given",
             "unfitted": unfitted,
         }

@@ -38,8 +38,8 @@ _ROUGH_PEOPLE = caveat(
 )
 _NO_PENALTY = Note(
     Kind.METHOD,
-    "The penalty was inferred, and training may have had none. The upper ends allow for that.",
-    "To narrow them, pass train=, or the penalty that training had as ridge=.",
+    "Nothing confirms the penalty, so the upper ends also allow for training without one.",
+    "To narrow them, pass train=. Or train to the minimum, and pass its penalty as ridge=.",
 )
 _NO_ORDER = caveat(
     Kind.EARLIER_LAYERS,
@@ -143,7 +143,7 @@ class LearnedEstimator:
         columns = last.columns | ({} if law is last.law else {"separation": law.separation()[0]})
         notes += last.notes + clues.notes + ([] if refits else _unseen(members, clues))
         estimate = Estimate(law, columns, facts, notes, people, kind, reasons, tokens, seconds)
-        if is_learned or facts["ridge_source"] != "inferred":
+        if is_learned or facts["ridge_known"]:
             return estimate
         with warnings.catch_warnings():  # a leverage of 1 shows as an upper end of 1
             warnings.filterwarnings("ignore", ".*have a leverage of 1")

@@ -23,9 +23,9 @@ def answering(estimator: Any) -> Answer | None:
     method = next((getattr(estimator, name) for name in names if hasattr(estimator, name)), None)
 
     def answer(inputs: Any) -> np.ndarray:
-        outputs = method(inputs)  # type: ignore[misc]
-        outputs = np.hstack(outputs) if isinstance(outputs, list) else outputs
-        outputs = outputs.toarray() if sparse.issparse(outputs) else np.asarray(outputs)
+        outputs: Any = method(inputs)  # type: ignore[misc]
+        outputs = outputs.toarray() if sparse.issparse(outputs) else outputs
+        outputs = np.hstack(outputs) if isinstance(outputs, list) else np.asarray(outputs)
         return np.asarray(outputs.reshape(len(outputs), -1))
 
     return answer if method else None
@@ -40,6 +40,16 @@ def _lone(values: pd.Series, units: np.ndarray) -> pd.Series:
     """Return those of `values`, indexed by row, that only one unit has."""
     holders = pd.Series(units[values.index]).groupby(values.to_numpy(), dropna=False)
     return values[holders.transform("nunique").to_numpy() == 1]
+
+
+def lone_cells(inputs: Any, units: np.ndarray) -> np.ndarray:
+    """Mark the rows that have a value of their own in a table's column of categories or texts."""
+    found = np.zeros(len(units), bool)
+    if isinstance(inputs, pd.DataFrame | np.ndarray):
+        frame = pd.DataFrame(inputs).reset_index(drop=True).infer_objects()
+        for _, column in frame.select_dtypes(["category", "object", "string"]).items():
+            found[_lone(column, units).index] = True
+    return found
 
 
 def _lists(held: list[Any]) -> Iterator[Any]:
@@ -82,14 +92,14 @@ def _suspects(
         return pd.Series(is_listed, lone.index, bool), made_up
     texts = column[column.map(lambda cell: isinstance(cell, str)).astype(bool)].astype(object)
     words = texts.map(lambda text: _WORD.findall(text.casefold())).explode().dropna()
-    lone_cells, lone_words = _lone(texts, units), _lone(words, units)
-    tokens = pd.concat([lone_cells.map(str.casefold), lone_words])
+    lone_texts, lone_words = _lone(texts, units), _lone(words, units)
+    tokens = pd.concat([lone_texts.map(str.casefold), lone_words])
     listed = _listed_texts(held, {*map(str.casefold, texts), *words})
     is_listed, rare = tokens.isin(listed).groupby(level=0).any(), set(lone_words)
 
     def altered(row: int, mark: str) -> str:
         text = _WORD.sub(lambda word: mark if word[0].casefold() in rare else word[0], texts[row])
-        return f"{text} {mark}" if row in lone_cells else text
+        return f"{text} {mark}" if row in lone_texts else text
 
     rows = is_listed.index
     return is_listed, [pd.Series([altered(r, mark) for r in rows], rows) for mark in _MADE_UP]

@@ -23,6 +23,7 @@ def joined(labels: Sequence[Estimate[SignalLaw]]) -> Estimate[SignalLaw]:
     )
     facts = labels[0].facts | {
         "ridge": float(np.median([each.facts["ridge"] for each in labels])),
+        "ridge_known": all(each.facts["ridge_known"] for each in labels),
         "unfitted": max(each.facts["unfitted"] for each in labels),
     }
     notes = list(dict.fromkeys(note for each in labels for note in each.notes))

@@ -53,7 +53,7 @@ def _points(table: Any) -> np.ndarray:
     """Project rows to a few dimensions, after taking large values to a logarithmic scale."""
     axes = np.random.default_rng(0).normal(size=(table.shape[1], _PROJECTIONS))
 
-    def scaled(values: Any) -> np.ndarray:
+    def scaled(values: Any) -> Any:
         return np.arcsinh(np.nan_to_num(single_precision(values), nan=_MISSING), dtype=float)
 
     if sparse.issparse(table):

@@ -35,7 +35,7 @@ def contents(model: Any) -> Iterator[Any]:
     seen, waiting = {}, [model]
     while waiting:
         value = waiting.pop()
-        if isinstance(value, str | bytes | Number | None) or id(value) in seen:
+        if isinstance(value, str | Number | None) or id(value) in seen:
             continue
         is_code = inspect.isroutine(value) or inspect.ismodule(value)
         if not (is_code or isinstance(value, type | logging.Logger)):

@@ -46,7 +46,7 @@ def single_precision(values: Any) -> np.ndarray:
         return np.asarray(np.asarray(values, np.float32) + 0)
 
 
-def _as_numbers(column: pd.Series) -> np.ndarray:
+def _as_numbers(column: pd.Series) -> Any:
     """Return a column's numbers, or else a whole number for each of its values."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)

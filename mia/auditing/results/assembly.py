@@ -89,9 +89,9 @@ def assemble(
     if "newton" not in columns and "separation" not in columns:  # one of them orders equal rates
         columns["separation"] = estimate.law.separation()[0]
     kind, worst = estimate.track_record, estimate.worst
-    of_records, of_people = _risks(estimate.law, worst and worst.law, kind, rates.fpr), {}
+    of_records, of_people = _risks(estimate.law, worst.law if worst else None, kind, rates.fpr), {}
     if estimate.people:
-        of_people = _risks(estimate.people, worst and worst.people, kind, rates.fpr)
+        of_people = _risks(estimate.people, worst.people if worst else None, kind, rates.fpr)
         of_people = {name: values[members.units] for name, values in of_people.items()}
     elif members.people is not None:
         raise ValueError("This estimator cannot audit people, nor records with copies.")

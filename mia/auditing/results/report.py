@@ -19,7 +19,7 @@ from mia.auditing.models.tasks import LARGE_ERROR
 from mia.auditing.results import words
 from mia.auditing.results.breakdowns import breakdown
 from mia.auditing.results.gate import ABOVE, Verdict
-from mia.auditing.results.units import ranking, units
+from mia.auditing.results.units import ranking, records, units
 
 UNUSUAL = 2  # times the mean leverage
 _LISTED = 15
@@ -161,7 +161,7 @@ def page(
             [r for r in context["top"] if r["revealed"] or r["attack_accuracy"] > verdict.above]
         ),
         by_leverage="leverage" in table,
-        records=len(table),
+        records=len(records(table)),
         breakdowns=[
             breakdown(table, column, verdict.above, bool(record)) | {"title": title}
             for column, title in titles.items()
