@@ -35,6 +35,8 @@ CORRECTED["0.2.0/auditing/4/fingerprint"] = (
 CORRECTED["0.2.0/benchmarking/0/0"] = "reduced"  # the scale that was called cpu
 # A rerun now also has a folder of tables and figures.
 CORRECTED["0.1.0/notebooks"] = [f"membership-3fec2b65{end}" for end in ("", ".html", ".ipynb")]
+# A plain ridge regression's rates were capped at an ε that it never had.
+CORRECTED["0.2.0/auditing/1"] = {"task": "regression", "estimator": "refits"}
 BOOSTING = "0.2.0/auditing_files/4/"  # the release's own answers differ between processors here
 
 # The program's ensembles are tiny, so that the stored ones are.
@@ -79,7 +81,9 @@ def test_a_saved_audit_opens_whole(name, ending, tmp_path):
     dates = flat.select_dtypes("datetime").map(str)
     assert flat.assign(**dates).to_dict("records") == saved["records"]
     assert list(dates) == (["day"] if "people" in name else [])
-    assert audit.info.items() >= saved["info"].items()
+    if ending == ".parquet":  # it came from a second audit, whose refits took another time
+        saved["info"].pop("to_decide", None)
+    assert_holds(audit.info, saved["info"])
     assert audit.info["caveats"] == saved["info"].get("caveats", [])
     audit.save(tmp_path / "report.html")
     top = audit.top(1).index[0] if audit.people is None else audit.people.attack_accuracy.idxmax()

@@ -31,7 +31,7 @@ def test_a_flipped_label_a_tiny_class_and_rare_values_are_named(frame, tmp_path)
     audit.save(tmp_path / "audit.json")
     mia.Audit.load(tmp_path / "audit.json").save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "a larger min_samples_leaf" in page and "Check the labels" in page
+    assert "min_samples_leaf=" in page and "Check the labels" in page
     assert "Cap the extreme" not in page and "rare words" not in page
 
 
