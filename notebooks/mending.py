@@ -296,28 +296,25 @@ show_table(
 # An audit that the attack shows to be too low gets a caveat, and cannot pass the gate.
 #
 # On this survey, the first fix to try is a simpler model. The starting models overfit, so a simpler model both exposes fewer records and
-# predicts better. This is one data set and one split. Where rare cases matter to the task, a simpler model can lose quality, and
-# `mia.compare` shows how much.
+# predicts better. No penalty hides a revealed record, though: its rare pair of answers must be merged with others. This is one data set and one split.
 
 # %% [markdown]
 # ## Advice for each family
 #
-# The report of a failed audit suggests parameters for the model's family. We chose them from up to three guesses for each family, on the survey and on California Housing, and then tried them
-# once on a third data set: whether people in the RAND Health Insurance Experiment saw a doctor. Trees leak less if they are shallow, see a random part of the records, and
+# The report of a failed audit suggests parameters for the model's family. We chose them from a few guesses each, on the survey and on California Housing. A third data set,
+# whether people in the RAND Health Insurance Experiment saw a doctor, had no part in choosing any but the linear models'. Support vector machines get no suggestion, since none that we tried
+# helped on all three. Trees leak less if they are shallow, see a random part of the records, and
 # have few or random thresholds to choose from.
 
 # %%
-from mia.auditing.models.advice import ADVICE
-from mia_book.studies.advice import DATA, HELD_OUT, RECORDS, measure_advice
+from mia.auditing.models.advice import ADVICE, written
+from mia_book.studies.advice import DATA, RECORDS, measure_advice
 
-written = {
-    family: ", ".join(f"{name}={value}" for name, value in advice.items())
-    for family, advice in ADVICE.items()
-}
-tried = recorded_tables("advice", measure_advice, rerun, **written)["audits"]
-names = {"LGBM": "LightGBM", "XGB": "XGBoost", "SV": "SVC, SVR"}
+suggested = {family: written(family) for family in ADVICE}
+tried = recorded_tables("advice", measure_advice, rerun, **suggested)["audits"]
+names = {"LGBM": "LightGBM", "XGB": "XGBoost"}
 show_table(
-    pd.Series(written, name="Parameters").rename(names).rename_axis("Family").to_frame(),
+    pd.Series(suggested, name="Parameters").rename(names).rename_axis("Family").to_frame(),
     "advice",
     "What a report suggests. The values suit standardised inputs and a few thousand records.",
 )
@@ -335,8 +332,8 @@ show_table(
     grid.rename(index=names, columns=DATA).rename_axis(index="Family", columns=None),
     "advised",
     f"From each library's defaults to the suggested parameters, with {RECORDS:,} training records. A cell has the number of exposed records before and after, the gate's outcome after, and the change in "
-    f"held-out AUC, or in R² for California. {DATA[HELD_OUT]} was held out, and the others are development data. The defaults had eight refits. The linear models also get the products of their inputs. "
-    "Only predictions are released, since nearest neighbours and support vector machines store their rows.",
+    f"held-out AUC, or in R² for California. The first two columns are development data. The defaults had eight refits. The linear models also get the products of their inputs. "
+    "Only predictions are released, since nearest neighbours store their rows.",
 )
 passed = (after["outcome"] == "pass").groupby("data").agg(["sum", "size"]).loc[list(DATA)]
 counts = [f"{n} of {total} on {DATA[data]}" for data, (n, total) in passed.iterrows()]

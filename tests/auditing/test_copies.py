@@ -118,3 +118,10 @@ def test_a_row_number_does_not_hide_copies():
     inputs = np.c_[X[rows], np.random.default_rng(1).permutation(len(rows)) / len(rows)]
     verdict = mia.audit(logistic().fit(inputs, RARE[rows]), inputs, RARE[rows]).check()
     assert verdict.outcome == "undecided" and "ids= or person=" in verdict.reason
+
+
+def test_columns_that_determine_each_other_do_not_turn_equal_answers_into_copies():
+    inputs, labels = pool("survey", 1000)
+    pairs = pd.get_dummies(pd.DataFrame(10 * inputs + np.roll(inputs, 1, 1)).astype(str))
+    audit = mia.audit(Ridge().fit(pairs, labels), pairs, labels, ids=np.arange(1000))
+    assert pairs.duplicated().any() and "copy_of" not in audit.table

@@ -7,26 +7,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import ensemble, linear_model, neighbors, neural_network, svm, tree
+from sklearn import ensemble, linear_model, neighbors, neural_network, tree
 from sklearn.preprocessing import PolynomialFeatures, scale
 
 import mia
 from mia._extras import require
-from mia.auditing.models.advice import ADVICE
+from mia.auditing.models.advice import ADVICE, CAP, LINEAR
 from mia_book.studies.families import pool
 
 RECORDS = 2000
 DATA = {"survey": "Survey", "california": "California", "insurance": "Health insurance"}
-HELD_OUT = "insurance"  # no parameter was chosen on it
-_LINEAR = "LogisticRegression", "Ridge"
 
 
 def _default(family: str, is_regression: bool) -> Any:
     """Return a family's estimator with its defaults, on one thread."""
-    if family in _LINEAR:
+    if family in LINEAR:
         return getattr(linear_model, family)(max_iter=1000)
-    if family == "SV":
-        return svm.SVR() if is_regression else svm.SVC()
     quiet: dict[str, dict[str, Any]] = {
         "lightgbm": {"n_jobs": 1, "verbose": -1},
         "xgboost": {"n_jobs": 1},
@@ -41,19 +37,18 @@ def _default(family: str, is_regression: bool) -> Any:
 def _rows(data: str) -> Iterator[dict[str, Any]]:
     inputs, targets = pool(data, 2 * RECORDS)
     is_regression = targets.dtype.kind == "f"
+    audited = partial(mia.audit, ids=np.arange(RECORDS), release="predictions")
     for family, advice in ADVICE.items():
-        if family == _LINEAR[not is_regression]:
+        if family == LINEAR[not is_regression]:
             continue
         # A linear model needs the products of its inputs before it exposes anyone.
-        x = scale(
-            PolynomialFeatures().fit_transform(scale(inputs)) if family in _LINEAR else inputs
-        )
-        own, holdout = (x[:RECORDS], targets[:RECORDS]), (x[RECORDS:], targets[RECORDS:])
-        audited = partial(mia.audit, holdout=holdout, ids=np.arange(RECORDS), release="predictions")
+        x = scale(PolynomialFeatures().fit_transform(scale(inputs)) if family in LINEAR else inputs)
         for recipe, changes in {"default": {}, "advised": advice}.items():
+            x = x.clip(-CAP, CAP) if changes and family in LINEAR else x
+            own, holdout = (x[:RECORDS], targets[:RECORDS]), (x[RECORDS:], targets[RECORDS:])
             np.random.seed(0)  # noqa: NPY002 - the unseeded estimators draw from it
             model = _default(family, is_regression).set_params(**changes).fit(*own)
-            audit = audited(model, *own, refits="auto" if changes else 8)
+            audit = audited(model, *own, holdout=holdout, refits="auto" if changes else 8)
             verdict, quality = audit.check(), audit.info["quality"]["value"]
             row = {"outcome": verdict.outcome, "exposed": len(verdict.exposed), "quality": quality}
             yield {"family": family, "data": data, "recipe": recipe, **row}

@@ -52,12 +52,13 @@ def _expected_repeats(table: Any, targets: np.ndarray, sizes: np.ndarray) -> np.
 
     A row's chance is a product over its columns. Each factor is the share of all rows that have
     its value or, if higher, that share among the other rows which match it in the earlier columns.
-    A quantity that no other row has gets almost no chance.
+    A quantity that no other row has gets almost no chance. Without one, no repeat is impossible,
+    since columns of categories may determine each other.
     """
     total = float(sizes.sum())
     expected = np.full(len(sizes), total)
     prefixes = np.zeros(len(sizes), int)
-    matching = total - sizes
+    matching, has_own = total - sizes, np.zeros(len(sizes), bool)
     for column in (*np.column_stack([targets]).T, *_columns(table)):
         codes, values = pd.factorize(column, use_na_sentinel=False)
         prefixes = pd.factorize(prefixes * len(values) + codes)[0]
@@ -66,8 +67,8 @@ def _expected_repeats(table: Any, targets: np.ndarray, sizes: np.ndarray) -> np.
         still_matching = np.bincount(prefixes, sizes)[prefixes] - sizes
         overall = np.where(is_own, total**-2, holders / total)
         expected *= np.maximum(overall, still_matching / np.maximum(matching, 1))
-        matching = still_matching
-    return expected
+        matching, has_own = still_matching, has_own | is_own
+    return np.where(has_own, expected, np.maximum(expected, _IMPOSSIBLE))
 
 
 def _times_loaded(sizes: np.ndarray, classes: np.ndarray) -> np.ndarray:
