@@ -62,7 +62,7 @@ show_table(
 plain, batched = table["plain_ratio"], table["batched_ratio"]
 say(
     f"Depending on the setting, scoring one model is {rounded(plain.min())} to {rounded(plain.max())} times faster than training 200 "
-    f"shadow models one by one, as the paper does. With our fastest way of training the shadow models, the factor is {rounded(batched.min())} to {rounded(batched.max())}. "
+    f"shadow models one by one, as the paper does, and {rounded(plain.median())} times in the median. With our fastest way of training the shadow models, the factor is {rounded(batched.min())} to {rounded(batched.max())}. "
     f"These times are from {machine}, and the long ones are scaled up from a few steps.",
     "cost-headline",
 )
