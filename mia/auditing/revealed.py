@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from mia.auditing.exposure.embeddings import lone_embeddings, trained_columns
 from mia.auditing.exposure.lone_values import (
     Answer,
     answering,
@@ -17,6 +18,7 @@ from mia.auditing.exposure.stored_rows import inner_inputs, stored_rows
 from mia.auditing.job import Job
 from mia.auditing.models.contents import contents
 from mia.auditing.models.estimators import parts
+from mia.auditing.models.lookups import embedding_tables
 from mia.auditing.models.npz import SavedLayer
 from mia.auditing.models.tasks import Classification, Labelled
 from mia.auditing.results.words import LONE, STORED
@@ -32,7 +34,9 @@ def _same_answer(rows: Any) -> np.ndarray:
     return np.zeros((len(rows), 1))
 
 
-def _lone(job: Job, members: Labelled, held: list[Any], inner: dict[int, Any]) -> np.ndarray:
+def _lone(
+    job: Job, members: Labelled, table: Any, held: list[Any], inner: dict[int, Any]
+) -> np.ndarray:
     """Mark the records with a class, a category or a word of their own that the model knows."""
     model, layer, units = job.model, members.reading.layer, members.units
     is_released = job.evidence.release == "model"
@@ -46,7 +50,9 @@ def _lone(job: Job, members: Labelled, held: list[Any], inner: dict[int, Any]) -
     if isinstance(model, nn.Module):  # hidden layers answer to any value, seen or not
         if layer and not layer.learned_by and (weight := layer.weight) is not None:
             found |= columns(lambda rows: rows @ weight.T, layer.features)
-        return found
+        if (trained := trained_columns(model, table)) is not None:
+            found |= columns(lambda rows: rows @ trained.T, table)
+        return np.asarray(found | lone_embeddings(model, members))
     if isinstance(members, Classification):
         found |= alone(strata(members))[units]
     inputs, final = members.reading.inputs(), parts(model)[1]
@@ -75,6 +81,11 @@ def revealing_reasons(job: Job, members: Labelled, table: Any) -> np.ndarray:
             job.watcher(members)(model)
     stored = np.zeros(count, bool)
     if job.evidence.release == "model":
-        features = [members.reading.layer.features] if members.reading.layer else []
+        # An embedding's row is a category's, though it may be the last layer's whole input.
+        looks_up = isinstance(model, nn.Module) and embedding_tables(model)
+        layer = members.reading.layer
+        features = [layer.features] if layer and not looks_up else []
         stored = stored_rows(held, table, [*inner.values(), *features], count)
-    return np.select([stored, _lone(job, members, held, inner)], [STORED, LONE], "").astype(object)
+    return np.select([stored, _lone(job, members, table, held, inner)], [STORED, LONE], "").astype(
+        object
+    )

@@ -97,6 +97,19 @@ def test_the_command_shows_no_marked_value(more, tmp_path, monkeypatch, capfd):
     assert MARK not in "".join([*capfd.readouterr(), (tmp_path / "report.html").read_text()])
 
 
+@pytest.mark.parametrize("kind", ["layer", "shadows"])
+def test_an_audit_of_saved_arrays_shows_no_marked_value(kind, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    model, members = LogisticRegression().fit(X, LABELS), RNG.random((32, 200)) < 0.5
+    arrays = {
+        "layer": {"features": X, "outputs": model.decision_function(X), "targets": LABELS},
+        "shadows": {"signals": RNG.normal(size=members.shape) + members, "members": members},
+    }
+    np.savez("saved.npz", groups=MARKED, **arrays[kind])
+    assert main(["audit", "saved.npz", "--out", "report.html"]) == 0
+    assert MARK not in "".join([*capfd.readouterr(), (tmp_path / "report.html").read_text()])
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs Unix permissions")
 def test_new_files_are_the_owners_alone_and_old_ones_keep_their_permissions(tmp_path):
     audit = fitted(DecisionTreeClassifier(), X, Y, store=tmp_path / "store")

@@ -175,3 +175,28 @@ def test_the_command_finds_a_category_of_one(tmp_path, monkeypatch):
     FRAME.assign(ill=Y).to_csv("table.csv", index=False)
     assert main(["audit", "table.csv", "--target", "ill", "--out", "audit.json"]) == 0
     assert (mia.Audit.load("audit.json").table["revealed"] == OWN).all()
+
+
+@pytest.mark.parametrize("starts_at_zero", [True, False])
+def test_an_embedding_of_one_record_is_revealed_if_unseen_ones_are_zero(starts_at_zero):
+    tokens, table = torch.tensor(pd.factorize(CODES)[0]), torch.nn.Embedding(20, 4)
+    table.weight.data *= not starts_at_zero
+    network = torch.nn.Sequential(table, torch.nn.Linear(4, 2))
+    optimizer = torch.optim.SGD(network.parameters(), 0.1)
+    for _ in range(5):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(network(tokens), torch.tensor(Y)).backward()
+        optimizer.step()
+    assert (mia.audit(network, tokens, Y).table["revealed"] == (OWN & starts_at_zero)).all()
+
+
+@pytest.mark.parametrize("decay", [0, 0.1])
+def test_weight_decay_lays_bare_a_networks_column_of_one(decay):
+    inputs = torch.tensor(np.c_[pd.get_dummies(FRAME).to_numpy(float), np.zeros((300, 3))]).float()
+    network = torch.nn.Sequential(torch.nn.Linear(18, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2))
+    optimizer = torch.optim.SGD(network.parameters(), 0.5, weight_decay=decay)
+    for _ in range(300):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(network(inputs), torch.tensor(Y)).backward()
+        optimizer.step()
+    assert (mia.audit(network, inputs, Y).table["revealed"] == (OWN & bool(decay))).all()

@@ -19,12 +19,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
+from mia.auditing.models.lookups import embedding_tables
 from mia.auditing.models.model import Lookups
 from mia.auditing.models.tasks import Labelled
 from mia.auditing.notes import Note
 
 _FEW = 5  # records that hold a token which is called rare
+_CLEAR = 10  # times the longest unused row, from which a row has surely been trained
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,35 @@ def table_laws(members: Labelled) -> tuple[list[TableLaw], list[Note]]:
         unit = float(np.mean(pulls[lookups.records] * squares))
         laws.append(TableLaw(lookups, holders, np.sqrt(pulls) * own, others, total, unit))
     return laws, notes
+
+
+def lone_embeddings(model: nn.Module, members: Labelled) -> np.ndarray:
+    """Mark the records with a token of their own, in a table whose unused rows are about zero.
+
+    That is so if the table started at zero, or if weight decay wore those rows down.
+    """
+    found, lengths = np.zeros(len(members.targets), bool), {}
+    for name, weight in embedding_tables(model).items():
+        norms = weight.detach().float().norm(dim=1).cpu().numpy()
+        if np.sum(_CLEAR * norms < norms.max()) > 1:  # one such row is only padding
+            lengths[name] = norms
+    for law in table_laws(members)[0] if lengths else ():
+        if (own := lengths.get(law.lookups.table)) is not None:
+            unused = np.delete(own, law.lookups.tokens)
+            is_clear = own[law.lookups.tokens] > _CLEAR * (unused.max() if len(unused) else np.inf)
+            found[law.lookups.records[is_clear & (law.holders == 1)]] = True
+    return found
+
+
+def trained_columns(model: nn.Module, table: Any) -> np.ndarray | None:
+    """Return the first layer's weights for a one-hot `table`, with 0 in the columns that are not
+    clearly longer than the unused ones. None if there is no such layer, or no unused column."""
+    first = next((part for part in model.modules() if isinstance(part, nn.Linear)), None)
+    if first is None or not isinstance(table, np.ndarray) or table.shape[1] != first.in_features:
+        return None
+    weight, is_unused = first.weight.detach().cpu().double().numpy(), ~table.any(0)
+    norms = np.linalg.norm(weight, axis=0)
+    return weight * (norms > _CLEAR * norms[is_unused].max()) if is_unused.any() else None
 
 
 def rarest(laws: list[TableLaw], distances: np.ndarray) -> tuple[np.ndarray, Callable[[int], Any]]:

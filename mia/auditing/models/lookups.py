@@ -148,7 +148,7 @@ def _owners(
     return owners.where(alone, -1)
 
 
-def _tables(model: nn.Module) -> dict[str, torch.Tensor]:
+def embedding_tables(model: nn.Module) -> dict[str, torch.Tensor]:
     """Return the embedding tables by name. A tied table has its first name."""
     names = {weight: name for name, weight in model.named_parameters()}
     return {
@@ -162,13 +162,13 @@ def may_have_learned(model: nn.Module, unchanged: Mapping[str, torch.Tensor]) ->
     """Return whether there is a table, or an adapter on one, that is not known to be untrained."""
     adapted = any("lora_embedding" in name for name, _ in model.named_parameters())
     return adapted or not all(
-        name in unchanged and unchanged[name].all() for name in _tables(model)
+        name in unchanged and unchanged[name].all() for name in embedding_tables(model)
     )
 
 
 def unchanged_rows(model: nn.Module, initial: Any) -> dict[str, torch.Tensor]:
     """Return the rows that training left as they were, for each table of which that is known."""
-    tables = _tables(model)
+    tables = embedding_tables(model)
     if initial is None:  # PEFT trains only what bears an adapter's name
         adapters = set(getattr(model, "peft_config", ()))
         return {
