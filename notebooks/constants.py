@@ -16,8 +16,8 @@ results: str | None = None  # a folder of your own runs, used in place of the re
 from dataclasses import asdict
 
 import pandas as pd
-
 from mia.auditing.exposure.constants import TUNING
+
 from mia.benchmark import load_run
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
 from mia_book.drawing.display import say, show_table

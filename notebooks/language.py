@@ -21,9 +21,9 @@ results: str | None = None  # a folder of your own runs, used in place of the re
 from importlib.resources import files
 
 import pandas as pd
+from mia.auditing.exposure.constants import UNEVEN_SHIFTS
 
 from mia.attacks import spearman
-from mia.auditing.exposure.constants import UNEVEN_SHIFTS
 from mia.auditing.results.gate import ABOVE
 from mia.auditing.results.words import TOLERANCE
 from mia.benchmark import load_run

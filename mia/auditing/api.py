@@ -14,18 +14,19 @@ from mia._arrays import as_array, check_one_order, is_count
 from mia._devices import resolve_device
 from mia.auditing.exposure.last_layer import LastLayerEstimator
 from mia.auditing.exposure.law import Rates
-from mia.auditing.job import Evidence, Job
+from mia.auditing.job import Job
 from mia.auditing.models.batches import sampled_positions
 from mia.auditing.models.cloning import weights_in
 from mia.auditing.models.data import Data, column, column_names, unpack
 from mia.auditing.models.reader import Reader
 from mia.auditing.notes import Kind, caveat
-from mia.auditing.pipeline import About, run
+from mia.auditing.options import Options
+from mia.auditing.pipeline import Metadata, run
 from mia.auditing.results.gate import ABOVE
 from mia.auditing.results.result import Audit
 from mia.auditing.verification import DEFAULT_SHADOWS, LEAST_SHADOWS
 
-Group = TypeVar("Group", "Columns", Reader, Evidence, LastLayerEstimator, Rates)
+Group = TypeVar("Group", "Columns", Reader, Options, LastLayerEstimator, Rates)
 _ORDER_ASSUMED = caveat(
     Kind.INPUTS,
     "Values for each record were taken to be in the data set's order, and not in the sampler's.",
@@ -57,7 +58,6 @@ def audit(
     fit_params: Mapping[str, Any] | None = None,
     signal: Callable[[Any, np.ndarray], Any] | None = None,
     holdout: Any = None,
-    shadows: Sequence[tuple[Any, Any]] = (),
     initial: Any = None,
     head: str | nn.Module | None = None,
     preprocess: Callable[..., Any] | None = None,
@@ -79,6 +79,9 @@ def audit(
 ) -> Audit:
     """Find the training records that a model exposes. The model is left as it was.
 
+    The audit rests on one kind of evidence. The risks are *derived* if the last layer is all that
+    was fitted, and *measured* if refits are trained. Otherwise the records are only *ranked*.
+
     Parameters
     ----------
     model : torch.nn.Module or an estimator in scikit-learn's style
@@ -90,12 +93,11 @@ def audit(
         The targets, or their column. Leave it out if the batches hold them: second in a pair, or
         under the key "labels", "label", "targets", "target" or "y".
     refits : "auto" or int
-        How many more models to train on the records of `data`. An estimator is cloned, and any
-        other model needs `train`. "auto" starts with none where the last layer is all that was
-        fitted, with 2 for a language model, and otherwise with 8.
-        While the gate cannot decide at `above`, it goes on in rounds,
-        up to 256 refits or ten minutes. A number is that many and no more: 0, or 8 and up, or for
-        a PyTorch network 2 and up. Fewer than 64 refits can fail the gate, but never pass it.
+        How many more models to train on resamples of `data`, to measure the risks. An estimator is
+        cloned, and any other model needs `train`. "auto" trains none if the derived risks decide
+        the gate at `above`. Otherwise it trains in rounds until they do, until more cannot, or for
+        ten minutes. A number is that many: 0, or 2 and up. Fewer than 48 cannot pass the gate.
+        Up to six more fits check that the refits are trained as the model was.
     above : float
         The attack accuracy past which a record counts as exposed, and the default of `check`.
     release : "model" or "predictions"
@@ -118,15 +120,12 @@ def audit(
         compute, such as its loss. It takes the place of our own reading of the model. The rows
         of `holdout` are numbered on from the end of `data`.
     holdout : like `data`, or (inputs, targets), optional
-        Records from the same source that the model never saw. They measure what the layers
-        before the head leak. Without these or refits, a trained network's numbers are too low.
-        A language model or a `signal` is attacked with their help, which gives a lower bound.
-        They also give the model's quality, which `mia.compare` uses.
-    shadows : list of (model, members), optional
-        In place of `holdout`: up to four models of the same recipe, each trained on the part of
-        `data` that its boolean mask `members` marks.
+        Records from the same source that the model never saw. They give the model's quality, which
+        `mia.compare` uses. A ranked audit, a language model or a `signal` is also attacked with
+        their help, which bounds the mean risk from below.
     initial : torch.nn.Module or its state_dict, optional
-        A copy of the network from before training. It shows which embeddings were not trained.
+        A copy of the network, or of its backbone, from before training. If it shows that only the
+        head changed, the risks are derived. It also shows which embeddings were not trained.
         Without it all are taken as trained, except those that PEFT keeps frozen. A language model
         is compared with it, or else with itself without its adapter.
     head : str or torch.nn.Linear, optional
@@ -179,39 +178,35 @@ def audit(
     """
     rates = Rates(fpr, epsilon, delta)
     reader = Reader(signal, head, preprocess, batch_size, initial, task, classes, class_weight)
-    evidence = Evidence(
-        refits, train, holdout, shadows, above, seed, store, fit_params, release, epsilon
-    )
+    options = Options(refits, train, holdout, above, seed, store, fit_params, release)
     last_layer = LastLayerEstimator(resolve_device(device), ridge, label_smoothing, method)
     columns = Columns(sample_weight, ids, groups, person)
-    records, about = _records(model, data, targets, columns, evidence)
-    return run(Job(model, records, reader, evidence, last_layer), about, rates)
+    records, metadata = _records(model, data, targets, columns, options)
+    return run(Job(model, records, reader, options, last_layer, rates), metadata)
 
 
 def verify(
     model: Any, data: Any, targets: Any = None, *, shadows: int = DEFAULT_SHADOWS, **options: Any
 ) -> Audit:
-    """Audit a model, and check that kind of audit against a real attack.
+    """Audit a model, and check its first estimate against further refits of its own size.
 
-    Shadow models are trained on halves of `data`, and LiRA attacks each with the help of the
-    others. Four of them are also audited, as `model` was. So prediction and measurement are both
-    about models of half the size, which usually leak more than yours.
+    The first estimate is the derived one, or else that of the first 8 refits, or of ``refits``.
 
     Parameters
     ----------
     model, data, targets, **options
         As in `mia.audit`. An estimator is cloned, and any other model needs ``train``.
     shadows : int
-        How many to train: 16 or more. An audit that uses refits adds 32 smaller fits.
+        How many further refits to train: 16 or more.
 
     Returns
     -------
     Audit
-        That of `model`. Its table, or its ``people``, also has ``predicted``, ``measured`` and
-        ``measured_error``, a standard error. ``info["verification"]`` has the same by ``bands`` of
-        predicted risk, the number of records that were ``missed``, since the attack did clearly
-        better on them than predicted, and ``confirmed``: whether none was missed and every group is
-        within 0.05. What the attack shows raises the intervals, and so counts in the gate.
+        It rests on all the refits. Its table, or its ``people``, also has ``predicted``, the first
+        estimate, and from the further refits alone ``measured`` and ``measured_error``, a standard
+        error. ``info["verification"]`` has the same by ``bands`` of predicted risk, the number of
+        records that were ``missed``, since their measured interval lies above the predicted one,
+        and ``confirmed``: whether none was missed and every band is within 0.05.
 
     Examples
     --------
@@ -228,12 +223,12 @@ def verify(
         )
     inspect.signature(audit).bind(model, data, targets, **options)  # refuses an unknown option
     options["device"] = resolve_device(options.get("device", "auto"))
-    rates, evidence = _group(Rates, options), _group(Evidence, options)
-    records, about = _records(model, data, targets, _group(Columns, options), evidence)
-    job = Job(
-        model, records, _group(Reader, options), evidence, _group(LastLayerEstimator, options)
-    )
-    return run(job, about, rates, int(shadows))
+    given = _group(Options, options)
+    records, metadata = _records(model, data, targets, _group(Columns, options), given)
+    reader = _group(Reader, options)
+    last_layer = _group(LastLayerEstimator, options)
+    job = Job(model, records, reader, given, last_layer, _group(Rates, options))
+    return run(job, metadata, int(shadows))
 
 
 def _group(kind: type[Group], options: Mapping[str, Any]) -> Group:
@@ -253,13 +248,12 @@ def _sampled(values: Any, positions: np.ndarray, total: int) -> Any:
 
 
 def _records(
-    model: Any, data: Any, targets: Any, given: Columns, evidence: Evidence
-) -> tuple[Data, About]:
+    model: Any, data: Any, targets: Any, given: Columns, options: Options
+) -> tuple[Data, Metadata]:
     """Split the user's data into what the model reads, and what only the report uses."""
     data, targets = unpack(data, targets)
     columns = {name: column(data, name, value) for name, value in vars(given).items()}
-    masks = {f"shadows[{i}][1]": mask for i, (_, mask) in enumerate(evidence.shadows)}
-    check_one_order(data=data, targets=targets, **columns, **masks)
+    check_one_order(data=data, targets=targets, **columns)
     notes, positions = [], sampled_positions(data)
     if positions is not None and len(positions) < len(data.dataset):
         each = [v for v in (targets, *columns.values()) if not isinstance(v, str | None)]
@@ -267,9 +261,9 @@ def _records(
         targets = _sampled(targets, positions, len(data.dataset))
         columns = {name: _sampled(v, positions, len(data.dataset)) for name, v in columns.items()}
     weights, ids, groups, person = columns.values()
-    weights = weights_in(evidence.fit_params or {}) if weights is None else weights
+    weights = weights_in(options.fit_params or {}) if weights is None else weights
     person = np.array(person, object) if isinstance(person, list) else person  # keeps a NaN one
-    holdout, others = unpack(evidence.holdout, None)[0], None
+    holdout, others = unpack(options.holdout, None)[0], None
     if isinstance(given.person, str) and given.person in column_names(holdout):
         others = column(holdout, "person", given.person)
     not_inputs = [given.ids, given.sample_weight, given.person]
@@ -281,4 +275,4 @@ def _records(
     id_name = given.ids if isinstance(given.ids, str) else "id"
     weights = None if weights is None else as_array(weights)
     records = Data(data, targets, tuple(not_inputs), weights, positions)
-    return records, About(ids, groups, person, others, names, id_name, notes=notes)
+    return records, Metadata(ids, groups, person, others, names, id_name, notes=notes)

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from mia._files import replacing
+from mia.auditing.exposure.estimate import RANKED
 from mia.auditing.results import words
-from mia.auditing.results.gate import Verdict
 from mia.auditing.results.report import TEMPLATES
 from mia.auditing.results.result import Audit, check_destination
 from mia.auditing.results.storage import write_csv
 from mia.auditing.results.units import units
+from mia.auditing.results.verdict import Verdict
 from mia.scores.problem import is_number
 
 SUFFIXES = (".csv", ".html")
@@ -145,7 +146,7 @@ def _row(audit: Audit, verdict: Verdict) -> dict[str, Any]:
     """Return an audit's row of the comparison, without what depends on the other audits."""
     table, info = units(audit.table).table, audit.info
     row = {"outcome": verdict.outcome, "count": len(table), "revealed": table["revealed"].sum()}
-    if info["estimator"] != "attack":  # which measures no single record
+    if info["evidence"] != RANKED:
         rates = table["attack_accuracy"]
         row |= {"exposed": len(verdict.exposed), "highest": rates.max(), "typical": rates.median()}
     return row | {
@@ -200,10 +201,11 @@ def compare(
     for name, audit in audits.items():
         verdict = audit.check(above, allow)
         rows.append(row := _row(audit, verdict) | {"quality": values[name]})
-        trust = words.method(audit.info), words.measured_error(audit.info, unit)
-        details.append({"info": audit.info, "verdict": verdict, "trust": " ".join(trust)})
+        details.append(
+            {"info": audit.info, "verdict": verdict, "trust": words.evidence(audit.info)}
+        )
         if "exposed" not in row:
-            notes.append(f"{name} measured no single {unit}, so it has no count of the exposed.")
+            notes.append(f"{name} only ranks, so it has no count of the exposed.")
         elif "exposed" not in rows[0]:
             continue
         elif (new := _newly_exposed(audit, first, above)) is None:

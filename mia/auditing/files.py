@@ -14,12 +14,13 @@ from mia._wording import counted
 from mia.auditing.exposure.last_layer import LastLayerEstimator
 from mia.auditing.exposure.law import Rates
 from mia.auditing.holdout import naming
-from mia.auditing.job import Evidence, Job
+from mia.auditing.job import Job
 from mia.auditing.models.data import Data
 from mia.auditing.models.npz import SavedLayer, read_npz
 from mia.auditing.models.reader import Reader
 from mia.auditing.notes import Kind, Note, caveat
-from mia.auditing.pipeline import About
+from mia.auditing.options import Options
+from mia.auditing.pipeline import Metadata
 from mia.auditing.results.provenance import file_fingerprint
 from mia.auditing.results.result import Audit
 from mia.auditing.results.signals import audit_signals
@@ -36,21 +37,21 @@ def arrays_job(
     arrays: dict[str, np.ndarray],
     holdout: Path | None,
     task: str,
-    evidence: Evidence,
+    options: Options,
     last_layer: LastLayerEstimator,
-) -> tuple[Job, About]:
+    rates: Rates,
+) -> tuple[Job, Metadata]:
     """Prepare the audit of an .npz file of a last layer's features, outputs and targets."""
-    others, evidence = {}, replace(evidence, refits=0)
+    others, options = {}, replace(options, refits=0)
     if holdout:
         with naming(name := f"the holdout {holdout.name}"):
             others = read_npz(holdout)
-        evidence = replace(evidence, holdout=others, holdout_name=name)
+        options = replace(options, holdout=others, holdout_name=name)
     records = Data(arrays, trained_weights=arrays.get("sample_weight"))
     ids, groups, person = map(arrays.get, ("ids", "groups", "person"))
-    about = About(ids, groups, person, others.get("person"), file=path)
-    return Job(
-        SavedLayer(path.name, arrays), records, Reader(task=task), evidence, last_layer
-    ), about
+    metadata = Metadata(ids, groups, person, others.get("person"), file=path)
+    model = SavedLayer(path.name, arrays)
+    return Job(model, records, Reader(task=task), options, last_layer, rates), metadata
 
 
 def signals_audit(path: Path, arrays: dict[str, np.ndarray], rates: Rates, above: float) -> Audit:
@@ -90,10 +91,11 @@ class TableAudit:
     holdout: Table | None
     by: str | None
     person: str | None
-    evidence: Evidence
+    options: Options
     last_layer: LastLayerEstimator
+    rates: Rates
 
-    def _about(self, notes: list[Note]) -> About:
+    def _about(self, notes: list[Note]) -> Metadata:
         table, groups, person, others, names = self.table, None, None, None, {}
         if self.by:
             names["groups"] = name = find_column(table.cells, self.by)
@@ -106,19 +108,23 @@ class TableAudit:
             if self.holdout and folded(name) in map(folded, cells := self.holdout.cells):
                 others = as_text(cells[find_column(cells, name)])
         record, notes = table.cells.iloc.__getitem__, notes + table.notes
-        return About(table.ids, groups, person, others, names, None, self.path, record, notes=notes)
+        return Metadata(
+            table.ids, groups, person, others, names, None, self.path, record, notes=notes
+        )
 
     def _job(self, model: Any, inputs: Any, held_out: Any) -> Job:
-        evidence = replace(self.evidence, holdout=self.holdout and (held_out, self.holdout.targets))
+        options = replace(self.options, holdout=self.holdout and (held_out, self.holdout.targets))
         reader = Reader(batch_size=32, task=self.table.task)
-        return Job(model, Data(inputs, self.table.targets), reader, evidence, self.last_layer)
+        return Job(
+            model, Data(inputs, self.table.targets), reader, options, self.last_layer, self.rates
+        )
 
-    def with_stand_in(self, kind: str) -> tuple[Job, About]:
+    def with_stand_in(self, kind: str) -> tuple[Job, Metadata]:
         """Prepare the audit of a linear model, a forest or boosted trees, fitted to the table."""
         table, ridge = self.table, self.last_layer.ridge
         rows, count = design(table, self.holdout), len(table.targets)
         # Exact scores take time cubic in the columns. A sparse refit's is linear in the entries.
-        is_wide = rows.shape[1] > _MOST_DENSE_COLUMNS and self.evidence.refits != 0
+        is_wide = rows.shape[1] > _MOST_DENSE_COLUMNS and self.options.refits != 0
         rows = rows if is_wide and kind != "boosting" else rows.toarray()
         inputs, held_out = rows[:count], rows[count:]
         ridge = 1.0 if ridge == "auto" else float(ridge)
@@ -131,11 +137,11 @@ class TableAudit:
             fitted = f"No model was given, so a {name} with ridge {ridge:g} was fitted"
             remedy = f"Trees usually leak far more: try --estimator forest or boosting. {remedy}"
             name = f"regularised {name}"
-        about = self._about([caveat(Kind.STAND_IN, f"{fitted} to the table.", remedy)])
+        metadata = self._metadata([caveat(Kind.STAND_IN, f"{fitted} to the table.", remedy)])
         description = f"a {name} ({counted(inputs.shape[1], 'feature')})"
         job = self._job(model.fit(inputs, table.targets), inputs, held_out)
         job = replace(job, reader=replace(job.reader, last_layer=not is_wide))
-        return job, replace(about, describe=lambda _: description, inputs=self._typed_inputs)
+        return job, replace(metadata, describe=lambda _: description, inputs=self._typed_inputs)
 
     def _typed_inputs(self) -> pd.DataFrame:
         table, columns = self.table, {}
@@ -144,7 +150,7 @@ class TableAudit:
             columns[name] = values if values.dtype.kind == "f" else values.map(folded)
         return pd.DataFrame(columns)
 
-    def with_classifier(self, name: str, column: str | None) -> tuple[Job, About]:
+    def with_classifier(self, name: str, column: str | None) -> tuple[Job, Metadata]:
         """Prepare the audit of the Hugging Face classifier `name` on the table's texts."""
         cells, holdout = self.table.cells, self.holdout
         columns = [find_column(cells, column)] if column else self.table.inputs
@@ -157,10 +163,10 @@ class TableAudit:
         texts, notes = _as_written(cells[columns[0]]), []
         if empty := int((texts == "").sum()):
             notes.append(Note(Kind.INPUTS, f"{empty} missing texts were scored as empty ones."))
-        about, loader = self._about(notes), "AutoModelForSequenceClassification"
+        metadata, loader = self._metadata(notes), "AutoModelForSequenceClassification"
         model, loading = pretrained(loader, name, output_loading_info=True)
         if loading["missing_keys"]:
             raise ValueError(f"{name} has no trained classification head. Name a fine-tuned model.")
         held_out = holdout and _as_written(holdout.cells[find_column(holdout.cells, columns[0])])
         job = self._job(model.to(self.last_layer.device), texts, held_out)
-        return job, replace(about, describe=lambda own: f"{name}: {own}")
+        return job, replace(metadata, describe=lambda own: f"{name}: {own}")

@@ -12,13 +12,11 @@ class Kind(Enum):
     TABLE = auto()  # a guess about a table's column, which a flag can change
     REPEATED_IDS = auto()
     FIT = auto()  # whether the model was fitted to these records
-    EARLIER_LAYERS = auto()
     EMBEDDINGS = auto()
     REFITS = auto()
     RECIPE = auto()  # whether refits are trained as the user's model was
     PRIVACY = auto()  # training with differential privacy
     STAND_IN = auto()  # a model that the command fitted in the place of the user's
-    ATTACK = auto()  # the outcome of a real attack
 
 
 class Direction(Enum):
@@ -45,18 +43,6 @@ class Note:
 def caveat(kind: Kind, text: str, remedy: str = "") -> Note:
     """Make a note by which the numbers may be too low. Such a note stops the gate."""
     return Note(kind, text, remedy, Direction.TOO_LOW)
-
-
-def unmeasured_layers(what: str, embeddings: bool = False) -> Note:
-    """Make the caveat that `what`, which comes before the last layer, may leak too."""
-    seen = "and the embeddings are measured" if embeddings else f"is measured, and not {what}"
-    return caveat(
-        Kind.EARLIER_LAYERS,
-        f"Only the last layer {seen}. Whatever else was fitted to these records leaks as well, so "
-        "the numbers may be far too low.",
-        "To measure that, let mia.audit refit (a network needs train=), or pass records that the "
-        "model never saw, as holdout.",
-    )
 
 
 PRIVATE_TRAINING = Note(

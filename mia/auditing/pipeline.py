@@ -10,26 +10,28 @@ import pandas as pd
 
 from mia._interrupts import interruptible
 from mia.auditing.exposure.copies import Copies, find_copies
-from mia.auditing.exposure.law import Estimate, Law, Rates
+from mia.auditing.exposure.derived import derived
+from mia.auditing.exposure.estimate import MEASURED, RANKED, Estimate
+from mia.auditing.exposure.holdout_attack import GAIN, Attack, attack, attack_scores
+from mia.auditing.exposure.ranked import ranked_by_attack, ranked_by_layers
 from mia.auditing.exposure.synthetic import synthetic_notes
 from mia.auditing.holdout import check_other_people, overlap_notes
-from mia.auditing.job import Job, Refitting
+from mia.auditing.job import Job
 from mia.auditing.models.advice import simpler
 from mia.auditing.models.data import per_record
 from mia.auditing.models.inputs import Inputs, inputs_of, row_digests
 from mia.auditing.models.tasks import Labelled, UserSignal
-from mia.auditing.notes import Note
+from mia.auditing.notes import Direction, Note
 from mia.auditing.results.assembly import assemble, in_doubt, marked
 from mia.auditing.results.privacy import under_claim
 from mia.auditing.results.provenance import file_fingerprint, fingerprint, holdout_digest
 from mia.auditing.results.result import Audit
 from mia.auditing.revealed import is_inspected, revealing_reasons
 from mia.auditing.rounds import decided
-from mia.auditing.verification import verified
 
 
 @dataclass(frozen=True)
-class About:
+class Metadata:
     """What a report says of the records and the model, beyond what reading the model shows."""
 
     ids: Any = None
@@ -45,41 +47,47 @@ class About:
     inputs: Callable[[], pd.DataFrame] | None = None  # the user's columns, before any encoding
 
 
-def _name_records(members: Labelled, about: About) -> None:
+def _name_records(members: Labelled, metadata: Metadata) -> None:
     """Give the reading the user's ids and description."""
     reading = members.reading
-    if about.ids is not None:
-        values = pd.Index(per_record("ids", about.ids, len(members.targets)), name=about.id_name)
-        is_index = isinstance(about.ids, pd.MultiIndex) or about.id_name is None
-        reading.ids = about.ids if is_index else values
-    reading.description = about.describe(reading.description)
-    members.notes.extend(about.notes)
+    if metadata.ids is not None:
+        values = pd.Index(
+            per_record("ids", metadata.ids, len(members.targets)), name=metadata.id_name
+        )
+        is_index = isinstance(metadata.ids, pd.MultiIndex) or metadata.id_name is None
+        reading.ids = metadata.ids if is_index else values
+    reading.description = metadata.describe(reading.description)
+    members.notes.extend(metadata.notes)
 
 
 def _joined(
-    members: Labelled, inputs: Inputs | None, about: About
+    members: Labelled, inputs: Inputs | None, metadata: Metadata
 ) -> tuple[Labelled, Copies | None]:
     """Return the members with each person's records, or each record's copies, as one unit."""
     if inputs is None and (layer := members.reading.layer):
         inputs = Inputs(row_digests(layer.features), layer.features)
-    if about.person is not None or inputs is None:
-        return members.of_people(about.person), None
+    if metadata.person is not None or inputs is None:
+        return members.of_people(metadata.person), None
     members.notes.extend(synthetic_notes(members, inputs.table))
-    has_ids = about.ids is not None and getattr(about.ids, "name", "") != "record"
+    has_ids = metadata.ids is not None and getattr(metadata.ids, "name", "") != "record"
     if (copies := find_copies(members, inputs, has_ids)) is None:
         return members, None
     members.notes.append(copies.note())
     return replace(members, people=copies.records), copies
 
 
-def _facts(job: Job, about: About, members: Labelled, held_out: Labelled | None) -> dict[str, Any]:
+def _facts(
+    job: Job, metadata: Metadata, members: Labelled, held_out: Labelled | None
+) -> dict[str, Any]:
     """Return the part of `Audit.info` that no estimate has a share in."""
-    evidence = job.evidence
-    facts: dict[str, Any] = {**about.names, "above": float(evidence.above)}
-    facts |= {"seed": int(evidence.seed), "simpler": simpler(job.model)}
-    facts["release"] = evidence.release if is_inspected(job.model) else None
+    options = job.options
+    facts: dict[str, Any] = {**metadata.names, "above": float(options.above)}
+    facts |= {"seed": int(options.seed), "simpler": simpler(job.model)}
+    facts["release"] = options.release if is_inspected(job.model) else None
     facts |= (
-        file_fingerprint(about.file) if about.file else fingerprint(job.records.inputs, members)
+        file_fingerprint(metadata.file)
+        if metadata.file
+        else fingerprint(job.records.inputs, members)
     )
     if held_out and held_out.task != UserSignal.task:
         measure, value = held_out.quality()
@@ -88,37 +96,55 @@ def _facts(job: Job, about: About, members: Labelled, held_out: Labelled | None)
     return facts
 
 
-@interruptible()
-def run(job: Job, about: About, rates: Rates, shadows: int = 0) -> Audit:
-    """Audit the job's model, and check the audit with an attack on this many `shadows`."""
-    check_other_people(about.person, about.held_out_person)
-    if shadows:
-        job.trainer()  # refused now, and not after the audit
-    members = job.members()
-    reading, inputs = members.reading, inputs_of(members.reading)
-    _name_records(members, about)
-    groups = about.groups
-    groups = None if groups is None else per_record("groups", groups, len(members.targets))
-    members, copies = _joined(members, inputs, about)
-    if held_out := job.held_out(job.model, members):
-        members.notes.extend(overlap_notes(held_out, members, inputs))
-    reasons = revealing_reasons(job, members, inputs and inputs.table)
-    reading.inputs = about.inputs or reading.inputs
-    facts = _facts(job, about, members, held_out)
-    shown = about.record or reading.shown or reading.record
-    estimator = job.estimator(job.model, members, held_out, Refitting(job, job.model, members))
+def _first_estimate(job: Job, members: Labelled, attacked: Attack | None) -> Estimate:
+    """Return what the user's model shows by itself."""
+    if layer := members.reading.layer:
+        scores = job.last_layer(members)
+        is_unfitted = any(note.direction == Direction.TOO_LOW for note in scores.notes)
+        if not (layer.learned_by or is_unfitted):
+            return derived(job.last_layer, scores, members, job.rates.fpr)
+        return ranked_by_layers(scores, members)
+    if attacked and isinstance(members, UserSignal):
+        return ranked_by_attack(attacked.facts["best"], attacked.scores, members)
+    gains = attack_scores(members).get(GAIN)
+    if gains is None:  # nothing orders the records yet
+        return ranked_by_attack(None, np.zeros(len(members.targets)), members)
+    return ranked_by_attack(GAIN, gains, members)
 
-    def build(estimate: Estimate[Law]) -> Audit:
-        table, info = assemble(members, estimate, rates, facts, groups, about.person)
+
+@interruptible()
+def run(job: Job, metadata: Metadata, shadows: int = 0) -> Audit:
+    """Audit the job's model, and verify the first estimate with this many `shadows`."""
+    check_other_people(metadata.person, metadata.held_out_person)
+    members = job.members()
+    reading = members.reading
+    inputs = inputs_of(reading)
+    _name_records(members, metadata)
+    groups = metadata.groups
+    groups = None if groups is None else per_record("groups", groups, len(members.targets))
+    members, copies = _joined(members, inputs, metadata)
+    attacked = None
+    if held_out := job.held_out(members):
+        members.notes.extend(overlap_notes(held_out, members, inputs))
+        attacked = attack(members, held_out)
+    reasons = revealing_reasons(job, members, inputs and inputs.table)
+    reading.inputs = metadata.inputs or reading.inputs
+    facts = _facts(job, metadata, members, held_out)
+    shown = metadata.record or reading.shown or reading.record
+
+    def build(estimate: Estimate) -> Audit:
+        if attacked and (estimate.evidence == RANKED or isinstance(members, UserSignal)):
+            estimate = attacked.added_to(estimate, members)
+        table, info = assemble(members, estimate, job.rates, facts, groups, metadata.person)
         return Audit(marked(table, reasons, copies), info, shown, estimate.tokens)
 
-    result = decided(estimator(members), build, job, members, bool(shadows))
-    result = verified(result, job, members, shadows, rates) if shadows else result
+    result = decided(job, members, _first_estimate(job, members, attacked), build, shadows)
+    evidence = result.info["evidence"]
     if copies:
         result.table, result.info = in_doubt(result.table, result.info, copies.unsure)
     # A solver's minimum has no noise, so its last layer alone can contradict a claimed ε.
     is_solved = reading.layer and reading.layer.solved and not result.info["caveats"]
-    is_measured = bool(result.info["refits"] or shadows or is_solved)
+    sees_noise = evidence == MEASURED or bool(is_solved)
     sizes = np.bincount(members.units)[members.units]
-    result.table, result.info = under_claim(result.table, result.info, rates, sizes, is_measured)
+    result.table, result.info = under_claim(result.table, result.info, job.rates, sizes, sees_noise)
     return result

@@ -13,7 +13,7 @@ from mia.auditing.exposure.lone_values import (
     lone_cells,
     lone_columns,
 )
-from mia.auditing.exposure.splits import alone, strata
+from mia.auditing.exposure.resampling import alone, strata
 from mia.auditing.exposure.stored_rows import inner_inputs, stored_rows
 from mia.auditing.job import Job
 from mia.auditing.models.contents import contents
@@ -21,6 +21,7 @@ from mia.auditing.models.estimators import parts
 from mia.auditing.models.lookups import embedding_tables
 from mia.auditing.models.npz import SavedLayer
 from mia.auditing.models.tasks import Classification, Labelled
+from mia.auditing.recipes import signal_reader
 from mia.auditing.results.words import LONE, STORED
 
 
@@ -39,16 +40,20 @@ def _lone(
 ) -> np.ndarray:
     """Mark the records with a class, a category or a word of their own that the model knows."""
     model, layer, units = job.model, members.reading.layer, members.units
-    is_released = job.evidence.release == "model"
+    is_released = job.options.release == "model"
     found = np.zeros(len(units), bool)
 
     def columns(answer: Answer | None, inputs: Any, is_listed: bool = False) -> np.ndarray | bool:
-        if answer is None or job.evidence.epsilon is not None:  # noise gives every column a weight
+        if answer is None or job.rates.epsilon is not None:  # noise gives every column a weight
             return False
         return lone_columns(answer, inputs, units, is_listed)
 
     if isinstance(model, nn.Module):  # hidden layers answer to any value, seen or not
-        if layer and not layer.learned_by and (weight := layer.weight) is not None:
+        if (
+            layer
+            and not (layer.learned_by or layer.frozen)
+            and (weight := layer.weight) is not None
+        ):
             found |= columns(lambda rows: rows @ weight.T, layer.features)
         if (trained := trained_columns(model, table)) is not None:
             found |= columns(lambda rows: rows @ trained.T, table)
@@ -78,9 +83,9 @@ def revealing_reasons(job: Job, members: Labelled, table: Any) -> np.ndarray:
     held, inner = list(contents(model)), {}
     if hasattr(model, "fit") and not isinstance(model, nn.Module):
         with inner_inputs(count) as inner:
-            job.watcher(members)(model)
+            signal_reader(job, members)(model)
     stored = np.zeros(count, bool)
-    if job.evidence.release == "model":
+    if job.options.release == "model":
         # An embedding's row is a category's, though it may be the last layer's whole input.
         looks_up = isinstance(model, nn.Module) and embedding_tables(model)
         layer = members.reading.layer

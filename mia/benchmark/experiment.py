@@ -11,7 +11,6 @@ import torch
 
 from mia._devices import hardware_name
 from mia._progress import progress
-from mia.auditing.exposure.law import EXPOSURE
 from mia.benchmark import prediction
 from mia.benchmark.comparison import SHOWN_SCORES, Tables, compare
 from mia.benchmark.ground_truth import attack_shadows, kept_ground_truth, law_attack, model_counts
@@ -25,11 +24,6 @@ from mia.training.ensemble import Ensemble, local_device
 from mia.training.store import Trained
 
 SCORES, INFLUENCE = "the scores", "full-network influence"  # the stages that a run may lack
-_RANKED = {
-    "audit": "attack_accuracy",
-    "last_layer": "accuracy_last_layer",
-    "one_model": "accuracy_no_holdout",
-}
 
 
 @dataclass(frozen=True)
@@ -155,32 +149,24 @@ class Experiment:
     ) -> tuple[Tables, list[pd.DataFrame], dict[str, Any]]:
         """Return the run's tables, each target's scores, and the manifest's facts about them."""
         ensemble, tables = self.ensemble, Tables()
-        scored, facts, clues, members = [], [], [], []
+        scored, facts, laws = [], [], []
         with progress("Scoring targets", len(targets), "model") as bar:
             for number, trained in enumerate(targets):
                 target = open_target(ensemble, number, trained, self.device)
                 table, fact = target.scores(self.ridge)
-                clues.append(target.clues())
-                if number == 0:
-                    fact |= (ridges := target.other_ridges())
-                    rules = {rule: target.clues(value).law() for rule, value in ridges.items()}
-                    if ensemble.data.classes > 2:
-                        tables["kronecker"] = pd.DataFrame([target.kronecker_agreement()])
-                for variant, law in prediction.variants(clues, number).items():
-                    if variant in _RANKED and (variant == "audit" or clues[-1].contrast):
-                        table[_RANKED[variant]] = law.success(0.01, EXPOSURE[:1])[EXPOSURE[0]]
-                scored.append(table)
+                law, rankings = target.exposure()
+                if number == 0 and ensemble.data.classes > 2:
+                    tables["kronecker"] = pd.DataFrame([target.kronecker_agreement()])
+                scored.append(table.assign(**rankings))
                 facts.append(fact)
-                members.append(target.records)
+                laws.append(law)
                 bar.update()
         tables |= compare(truth, scored)
         tables["scores"] = scored[0][SHOWN_SCORES].astype("float32").reset_index()
         if (attack := law_attack(ensemble)) in truth["asr"]:
-            cases = [prediction.variants(clues, number) for number in range(len(targets))]
-            cases[0] |= rules
             measured = truth["asr"][attack].to_numpy(), truth.get("laws")
-            gains = [each.contrast.gain if each.contrast else 1.0 for each in clues]
-            tables["reliability"] = prediction.reliability_table(*measured, cases, members, gains)
+            members = [table.index for table in scored]
+            tables["reliability"] = prediction.reliability_table(*measured, laws, members)
         if "laws" in truth:
             signals = Shadows(ensemble, "target", 0, len(targets)).signed
             tables["precision"] = prediction.precision_table(truth["laws"], signals, scored)

@@ -1,37 +1,20 @@
 """Holding the predicted attack accuracy against what LiRA achieves."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
 from mia.attacks.metrics import band_weights, chance_in_top
-from mia.auditing.exposure.contrast import pooled
-from mia.auditing.exposure.law import EXPOSURE, Law
-from mia.auditing.exposure.network import Clues
+from mia.auditing.exposure.law import EXPOSURE, SignalLaw
 
 RECORD_FPR = 0.1  # a few dozen models cannot set a lower one for each record
 PRINTED_FPR = 0.01  # an audit's default, which 200 can
 _FLAGGING_FPR = 0.001
-_CALIBRATING_MODELS = 4
 
 
-def variants(clues: Sequence[Clues], number: int) -> dict[str, Law]:
-    """Return one target's law as audited, from its last layer alone, without a holdout, and with
-    four other targets in the place of a holdout."""
-    own, rest = clues[number], [*clues[number + 1 :], *clues[:number]]
-    others = [each.contrast for each in rest[:_CALIBRATING_MODELS] or [own] if each.contrast]
-    return {
-        "audit": own.law(),
-        "last_layer": own.last_layer,
-        "one_model": replace(own, contrast=None).law(),
-        "shadows": replace(own, contrast=pooled(others) if others else None).law(),
-    }
-
-
-def band_rows(law: Law, success: np.ndarray, laws: pd.DataFrame | None) -> pd.DataFrame:
+def band_rows(law: SignalLaw, success: np.ndarray, laws: pd.DataFrame | None) -> pd.DataFrame:
     """Return predicted and measured rates in bands of predicted risk, given the members' ground
     truth.
 
@@ -50,19 +33,17 @@ def band_rows(law: Law, success: np.ndarray, laws: pd.DataFrame | None) -> pd.Da
 def reliability_table(
     success: np.ndarray,
     laws: pd.DataFrame | None,
-    cases: Sequence[Mapping[str, Law]],
-    members: Sequence[np.ndarray],
-    gains: Sequence[float],
+    predicted: Sequence[SignalLaw],
+    members: Sequence[pd.Index],
 ) -> pd.DataFrame:
-    """Return `band_rows` for each variant and target."""
+    """Return `band_rows` for the last layer of each target."""
     tables = {
-        (variant, target, gain): band_rows(
-            law, success[records], None if laws is None else laws.iloc[records]
+        ("last_layer", target): band_rows(
+            law, success[rows], None if laws is None else laws.iloc[rows]
         )
-        for target, (case, records, gain) in enumerate(zip(cases, members, gains, strict=True))
-        for variant, law in case.items()
+        for target, (law, rows) in enumerate(zip(predicted, members, strict=True))
     }
-    return pd.concat(tables, names=["variant", "target", "gain"]).droplevel(-1).reset_index()
+    return pd.concat(tables, names=["variant", "target"]).droplevel(-1).reset_index()
 
 
 def precision_table(

@@ -10,17 +10,13 @@ from torch import nn
 from mia._devices import device_seconds, exact_float32
 from mia.attacks import top_k_recall
 from mia.auditing.exposure.last_layer import LastLayerEstimator
-from mia.auditing.exposure.learned import LearnedEstimator
-from mia.auditing.exposure.network import Clues
+from mia.auditing.exposure.law import SignalLaw
+from mia.auditing.exposure.ranked import ranked_by_layers
 from mia.auditing.models.data import Data
 from mia.auditing.models.labels import label
-from mia.auditing.models.model import Reading
 from mia.auditing.models.pytorch import TorchModel
 from mia.auditing.models.tasks import Labelled
 from mia.scores.columns import column_names, paper_scores
-from mia.scores.hessian import feature_gram
-from mia.scores.ridge import infer_ridges
-from mia.scores.weights import head_weights
 from mia.training.ensemble import Ensemble
 from mia.training.networks import restore
 from mia.training.store import Trained
@@ -40,18 +36,14 @@ class OpenTarget:
     estimator: LastLayerEstimator  # as an audit would have it
     seconds: float  # to run it over its members
 
-    @property
-    def held_out(self) -> Labelled:
-        """The other half of the pool."""
-        arrays = self.trained.outputs, self.ensemble.data.targets
-        outputs, targets = (np.delete(array, self.records, 0) for array in arrays)
-        return label(Reading("non-members", outputs, targets), self.members.task)
-
-    def clues(self, ridge: float | str = "auto") -> Clues:
-        """Return what an audit finds, with the other half of the pool as a network's holdout."""
-        estimator = replace(self.estimator, ridge=ridge)
-        learned = LearnedEstimator(estimator, self.held_out)
-        return learned.clues(self.members, estimator(self.members))
+    def exposure(self) -> tuple[SignalLaw, dict[str, np.ndarray]]:
+        """Return the last layer's law, and two rankings: by its accuracy, and as an audit's."""
+        scores = self.estimator(self.members)
+        rankings = {"attack_accuracy": scores.law.accuracy()}
+        if (layer := self.members.reading.layer) and layer.look_up:
+            order = ranked_by_layers(scores, self.members).records["separation"]
+            rankings["separation"] = order.to_numpy()
+        return scores.law, rankings
 
     def scores(self, ridge: float | str | None) -> tuple[pd.DataFrame, dict[str, float]]:
         """Return the rankings of the members, indexed by record, with their seconds and ridges.
@@ -78,16 +70,6 @@ class OpenTarget:
         if (losses := self.trained.epoch_losses) is not None:
             table["lt_iqr"] = np.subtract(*np.quantile(losses, [0.75, 0.25], axis=0))
         return table, facts
-
-    def other_ridges(self) -> dict[str, float]:
-        """Return the ridge under each rule that ``ridge="auto"`` was chosen over."""
-        problem = self.estimator.problem(self.members)
-        found = infer_ridges(problem, feature_gram(problem), head_weights(problem))
-        return {
-            "damping": PAPER_DAMPING,
-            "stationary": found.stationary,
-            "evidence": found.evidence,
-        }
 
     def kronecker_agreement(self) -> dict[str, float]:
         """Return the recall of each exact score's top 1% in its Kronecker version's top 5%."""

@@ -19,8 +19,6 @@ _MEASUREMENTS = {
     "speed": ("speed", "device"),
     "cost": ("cost", "device"),
     "audits": ("audit_cost",),
-    "refits": ("refit_accuracy", "store"),
-    "networks": ("network_accuracy", "store"),
     "people": ("people_accuracy",),
     "gate": ("gate_accuracy", "store"),
     "language": ("language_accuracy", "store"),
@@ -48,9 +46,9 @@ def audit(options: Namespace) -> None:
     from mia.auditing.exposure.law import Rates
     from mia.auditing.files import TableAudit, arrays_job, signals_audit
     from mia.auditing.holdout import naming
-    from mia.auditing.job import Evidence
     from mia.auditing.models.npz import read_npz
     from mia.auditing.notes import Kind, Note
+    from mia.auditing.options import Options
     from mia.auditing.tables.sheets import find_column
     from mia.auditing.tables.table import read_table
     from mia.auditing.verification import DEFAULT_SHADOWS
@@ -75,7 +73,7 @@ def audit(options: Namespace) -> None:
     if options.holdout and is_arrays != (options.holdout.suffix.lower() == ".npz"):
         raise ValueError("--holdout must be like the audited file: both .npz, or both tables.")
     given = {name: getattr(options, name) for name in ("above", "seed", "store", "release")}
-    evidence = Evidence(options.refits, **given)
+    wanted = Options(options.refits, **given)
     if is_arrays:
         for name in ("target", "id", "by", "person", "model", "text", *reading):
             if getattr(options, name) not in (None, []):
@@ -86,8 +84,8 @@ def audit(options: Namespace) -> None:
                     "Shadows' signals have their own non-members. Leave out --holdout."
                 )
             return _saved(signals_audit(options.file, arrays, rates, options.above), options)
-        job, about = arrays_job(
-            options.file, arrays, options.holdout, options.task, evidence, estimator
+        job, metadata = arrays_job(
+            options.file, arrays, options.holdout, options.task, wanted, estimator, rates
         )
     else:
         if not options.target and not options.model:
@@ -99,24 +97,24 @@ def audit(options: Namespace) -> None:
         table = read_table(options.file, target, **ids, **choices)
         holdout, choices["task"] = None, table.task
         if options.holdout:
-            evidence = replace(evidence, holdout_name=f"the holdout {options.holdout.name}")
-            with naming(evidence.holdout_name):
+            wanted = replace(wanted, holdout_name=f"the holdout {options.holdout.name}")
+            with naming(wanted.holdout_name):
                 holdout = read_table(options.holdout, target, **choices)
                 for name in [options.text] if options.text else table.inputs:
                     find_column(holdout.cells, name)
         of_table = TableAudit(
-            options.file, table, holdout, options.by, options.person, evidence, estimator
+            options.file, table, holdout, options.by, options.person, wanted, estimator, rates
         )
         if options.model:
-            job, about = of_table.with_classifier(options.model, options.text)
+            job, metadata = of_table.with_classifier(options.model, options.text)
         else:
-            job, about = of_table.with_stand_in(options.estimator)
+            job, metadata = of_table.with_stand_in(options.estimator)
             if options.epsilon is not None:
                 unused = "--epsilon was not used, since the model that was fitted has no privacy."
-                about.notes.append(Note(Kind.PRIVACY, unused))
-                rates = Rates(options.fpr)
+                metadata.notes.append(Note(Kind.PRIVACY, unused))
+                job = replace(job, rates=Rates(options.fpr))
     shadows = DEFAULT_SHADOWS if options.verify else 0
-    return _saved(pipeline.run(job, about, rates, shadows), options)
+    return _saved(pipeline.run(job, metadata, shadows), options)
 
 
 def _saved(result: Any, options: Namespace) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from mia.auditing.exposure.splits import resampled
 from scipy.stats import norm
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -20,7 +21,6 @@ from torch import nn
 import mia
 from mia.auditing import rounds
 from mia.auditing.exposure.posterior import measured_accuracy
-from mia.auditing.exposure.splits import resampled
 from mia.cli import main
 from mia_book.studies.gate_simulation import simulated_audit
 

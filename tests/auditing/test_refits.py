@@ -10,6 +10,8 @@ import torch
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_resampling_pipeline
 from lightgbm import LGBMClassifier
+from mia.auditing.exposure.shrinkage import shrunk
+from mia.auditing.exposure.splits import all_but, halves
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -33,8 +35,6 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import mia
 from mia.attacks import lira, success_rate
-from mia.auditing.exposure.shrinkage import shrunk
-from mia.auditing.exposure.splits import all_but, halves
 
 X, Y = load_diabetes(return_X_y=True)
 CELLS, BENIGN = load_breast_cancer(return_X_y=True, as_frame=True)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from mia.auditing.exposure.constants import TUNING
 from sklearn.tree import DecisionTreeClassifier
 
-from mia.auditing.exposure.constants import TUNING
 from mia.auditing.results.provenance import TRACK_RECORD
 from mia.benchmark import load_run
 from mia_book.analysis.checks import Checks

@@ -1,17 +1,17 @@
 """The models and data on which the gate is tested, and their ground truth from shadow models."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
-import torch
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier, RandomForestRegressor
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.multioutput import MultiOutputClassifier
@@ -19,10 +19,9 @@ from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler, scale
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from torch import nn
 
 from mia._extras import require
 from mia.attacks import lira, success_rate
@@ -34,30 +33,12 @@ from mia.auditing.models.reader import Reader
 from mia.training.protocols import Trainer
 from mia.training.store import read_arrays, write_arrays
 from mia_book.studies.families import pool
+from mia_book.studies.language_cases import SMALL_RECIPES, Recipe
+from mia_book.studies.network_cases import Network
 
-HELD_OUT = ("LightGBM", "MLP", "Discriminant", "Calibrated", "AdaBoost")  # from every choice
+HELD_OUT = ("LightGBM", "MLP", "Discriminant", "Calibrated", "AdaBoost", "CNN")  # from every choice
 SHADOWS = 512
-_VISITS = 4
-
-
-@dataclass(frozen=True)
-class Network:
-    """A PyTorch classifier with one hidden layer, trained by Adam on all records at once."""
-
-    width: int
-    steps: int
-
-    def train(self, inputs: Any, labels: Any, rows: np.ndarray, seed: int) -> nn.Module:
-        torch.manual_seed(seed)
-        layers = nn.Linear(inputs.shape[1], self.width), nn.Linear(self.width, labels.max() + 1)
-        model = nn.Sequential(layers[0], nn.ReLU(), layers[1])
-        optimizer = torch.optim.Adam(model.parameters(), 0.03)
-        inputs, labels = torch.tensor(inputs[rows]), torch.tensor(labels[rows])
-        for _ in range(self.steps):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs), labels).backward()
-            optimizer.step()
-        return model
+_ROWS = 4  # of a person's visits, or of a record's copies
 
 
 @dataclass(frozen=True)
@@ -66,52 +47,67 @@ class Case:
 
     family: str
     recipe: str
-    model: Any
+    model: Any  # an estimator, a `Network` or a language model's `Recipe`
     data: str
     records: int
+    shadows: int = SHADOWS
+    options: dict[str, Any] = field(default_factory=dict)  # of its audits
+    reveals: bool = False  # whether it is built to give a record away for certain
 
     @property
     def name(self) -> str:
         return f"{self.family} ({self.recipe}), {self.data}, {self.records}"
 
-    def trainer(self, inputs: np.ndarray, targets: np.ndarray) -> Trainer:
+    @property
+    def held_out(self) -> bool:
+        return self.family in HELD_OUT or getattr(self.model, "held_out", False)
+
+    def trainer(self, inputs: Any, targets: Any) -> Trainer:
         """Return a function that trains the case's model on some rows of these records."""
-        if isinstance(self.model, Network):
+        if isinstance(self.model, Network | Recipe):
             return partial(self.model.train, inputs, targets)
         return Cloning(self.model, inputs, targets, None)
 
-    def pool(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def pool(self) -> tuple[Any, Any, np.ndarray]:
         """Return the inputs and targets of twice the model's records, and whose each record is."""
-        units = np.arange(2 * self.records) // (_VISITS if self.data.endswith("visits") else 1)
-        is_real = self.data in ("california", "survey")
-        inputs, targets = pool(self.data, len(units)) if is_real else self._simulated(units)
-        return (
-            scale(inputs).astype("f") if isinstance(self.model, Network) else inputs,
-            targets,
-            units,
-        )
+        rows = _ROWS if self.data.endswith(("visits", "copies")) else 1
+        units = np.arange(2 * self.records) // rows
+        if isinstance(self.model, Recipe):
+            return self.model.tokens, None, units
+        is_real = self.data in ("california", "survey", "digits", "sst2")
+        inputs, targets = pool(self.data, len(units)) if is_real else _simulated(self.data, units)
+        if isinstance(self.model, Network):
+            inputs = self.model.encoded(inputs)
+        return inputs, targets, units
 
-    def _simulated(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        size, generator = len(units), np.random.default_rng(0)
-        if self.data.endswith("categories"):
-            inputs = generator.integers(8, size=(size, 3))
-            if self.data == "rare categories":
-                inputs[:6, 0] = 100 + np.arange(6)
-            return inputs, 1 * (generator.random(size) < 0.2 + 0.07 * inputs[:, 1])
-        # The last column is noise in the target. A person's visits share half of the variance.
-        shape = size, 61 if self.data.startswith("wide") else 6
-        values = (generator.normal(size=shape) + generator.normal(size=shape)[units]) / np.sqrt(2)
-        inputs, outcome = values[:, :-1], values[:, 0] + values[:, 1] + 1.2 * values[:, -1]
-        both = np.c_[outcome, values[:, 2] + generator.normal(size=size)]
-        if self.data == "typing errors":
-            inputs[:6, 0] *= 40
-        targets: dict[str, np.ndarray] = {
-            "four classes": np.digitize(outcome, [-1, 0, 1]),
-            "counts": generator.poisson(np.exp(outcome / 3)).astype(float),
-            "two outputs": both,
-            "two labels": 1 * (both > 0),
-        }
-        return inputs, targets.get(self.data, 1 * (outcome > 0))
+
+def _simulated(data: str, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    size, generator = len(units), np.random.default_rng(0)
+    if data.endswith("categories"):
+        inputs = generator.integers(8, size=(size, 3))
+        if data == "rare categories":
+            inputs[:6, 0] = 100 + np.arange(6)
+        return inputs, 1 * (generator.random(size) < 0.2 + 0.07 * inputs[:, 1])
+    if data == "uniform":
+        uniform = generator.random((size, 3))
+        return uniform, uniform[:, 0] + generator.normal(0, 0.3, size)
+    # The last column is noise in the target. A person's visits share half of the variance.
+    shape = size, 61 if data.startswith("wide") else 6
+    values = (generator.normal(size=shape) + generator.normal(size=shape)[units]) / np.sqrt(2)
+    values = values[units] if data.endswith("copies") else values
+    inputs, outcome = values[:, :-1], values[:, 0] + values[:, 1] + 1.2 * values[:, -1]
+    both = np.c_[outcome, values[:, 2] + generator.normal(size=size)]
+    if data == "typing errors":
+        inputs[:6, 0] *= 40
+    if data == "missing codes":  # in three columns that say nothing of the target
+        inputs[[0, 1, 2], [2, 3, 4]] = 999
+    targets: dict[str, np.ndarray] = {
+        "four classes": np.digitize(outcome, [-1, 0, 1]),
+        "counts": generator.poisson(np.exp(outcome / 3)).astype(float),
+        "two outputs": both,
+        "two labels": 1 * (both > 0),
+    }
+    return inputs, targets.get(data, 1 * (outcome > 0))
 
 
 def _scaled(final: Any) -> Any:
@@ -134,16 +130,19 @@ def cases() -> list[Case]:
     # Each recipe has its data sets, with the number of records in thousands.
     recipes: list[tuple[str, str, Any, list[tuple[str, int]]]] = [
         ("Linear", "logistic", _scaled(LogisticRegression()),
-            [("survey", 1), ("survey", 3), ("gaussian", 50), ("typing errors", 1), ("visits", 2)]),
+            [("survey", 1), ("survey", 3), ("gaussian", 50), ("typing errors", 1),
+                ("visits", 2)]),
         ("Linear", "ridge", Ridge(), [("california", 1), ("california", 8), ("gaussian", 1)]),
         ("Linear", "logistic", LogisticRegression(),
-            [("wide", 1), ("wide", 10), ("wide visits", 8), ("four classes", 2)]),
+            [("wide", 1), ("wide", 10), ("wide visits", 8), ("four classes", 2),
+                ("missing codes", 1), ("wide copies", 1), ("copies", 8)]),
         ("Linear", "ridge", Ridge(), [("two outputs", 2), ("survey", 2)]),
         ("Linear", "Poisson", PoissonRegressor(alpha=0.01), [("counts", 2)]),
         ("Linear", "one for each label", MultiOutputClassifier(LogisticRegression()),
             [("two labels", 2)]),
-        ("Network", "4 units", Network(4, 30), [("gaussian", 2)]),
-        ("Network", "32 units", Network(32, 60), [("survey", 1), ("four classes", 1), ("wide", 1)]),
+        ("Network", "4 units", Network("mlp", 4, 30), [("gaussian", 2)]),
+        ("Network", "32 units", Network("mlp", 32, 60),
+            [("survey", 1), ("four classes", 1), ("wide", 1)]),
         ("Encoded linear", "min-max ridge", make_pipeline(MinMaxScaler(), Ridge()),
             [("california", 1), ("survey", 1)]),
         ("Encoded linear", "one-hot logistic", _one_hot(LogisticRegression(C=10)),
@@ -153,9 +152,11 @@ def cases() -> list[Case]:
         ("Naive Bayes", "Gaussian", GaussianNB(),
             [("survey", 3), ("gaussian", 50), ("typing errors", 5), ("visits", 4)]),
         ("Tree", "depth 3", DecisionTreeClassifier(max_depth=3),
-            [("gaussian", 1), ("gaussian", 10), ("gaussian", 50), ("survey", 3), ("visits", 2)]),
+            [("gaussian", 1), ("gaussian", 10), ("survey", 3), ("visits", 2)]),
+        ("Tree", "depth 2", DecisionTreeRegressor(max_depth=2), [("uniform", 2)]),
         ("Tree", "leaves of 50", DecisionTreeRegressor(min_samples_leaf=50), [("california", 2)]),
-        ("Tree", "grown out", DecisionTreeClassifier(), [("survey", 1), ("visits", 1)]),
+        ("Tree", "grown out", DecisionTreeClassifier(),
+            [("survey", 1), ("visits", 1), ("copies", 1)]),
         ("Neighbours", "5", _scaled(KNeighborsRegressor()), [("california", 1)]),
         ("Neighbours", "100", KNeighborsClassifier(100), [("gaussian", 1)]),
         ("Forest", "grown out", RandomForestRegressor(10, max_features=3), [("california", 1)]),
@@ -173,7 +174,7 @@ def cases() -> list[Case]:
             [("california", 1)]),
         ("Search", "tree depth", search, [("survey", 1), ("gaussian", 2)]),
         ("Discriminant", "linear", LinearDiscriminantAnalysis(),
-            [("survey", 1), ("gaussian", 50), ("typing errors", 2)]),
+            [("survey", 1), ("gaussian", 20), ("typing errors", 2)]),
         ("Discriminant", "quadratic", QuadraticDiscriminantAnalysis(),
             [("gaussian", 5), ("typing errors", 20), ("visits", 1)]),
         ("Calibrated", "naive Bayes", CalibratedClassifierCV(GaussianNB(), cv=shuffled),
@@ -183,7 +184,35 @@ def cases() -> list[Case]:
         ("AdaBoost", "10 stumps", AdaBoostClassifier(n_estimators=10),
             [("survey", 1), ("gaussian", 3)]),
     ]  # fmt: skip
-    return [Case(*each[:3], data, 1000 * n) for each in recipes for data, n in each[3]]
+    served = {"release": "predictions"}
+    plain = [
+        Case(*each[:3], data, 1000 * n, options=served, reveals=data == "rare categories")
+        for each in recipes
+        for data, n in each[3]
+    ]
+    hashed = make_pipeline(HashingVectorizer(n_features=2**12), RandomForestClassifier(10))
+    return [
+        *plain,
+        Case("Forest", "grown out", RandomForestClassifier(20), "digits", 898, 256),
+        Case("Forest", "hashed words", hashed, "sst2", 1000, 256),
+        Case("Neighbours", "5", KNeighborsClassifier(), "digits", 898, options=served),
+        Case("Neighbours", "100, released", KNeighborsClassifier(100), "gaussian", 500,
+            reveals=True),
+        Case("Tree", "false ε", DecisionTreeClassifier(), "gaussian", 1000, options={"epsilon": 1}),
+        Case("Network", "linear, one model", Network("linear", 0, 30), "missing codes", 1000,
+            options={"train": None}),
+        Case("Network", "32 units", Network("mlp", 32, 60), "digits", 898, 256),
+        Case("Network", "word vectors", Network("words", 8, 25), "sst2", 1000, 256),
+        Case("CNN", "8 channels", Network("cnn", 8, 30), "digits", 898, 256),
+        *(Case("Language model", r.title, r, r.data, r.records, 64) for r in SMALL_RECIPES),
+    ]  # fmt: skip
+
+
+def rows_of(inputs: Any, targets: Any, rows: np.ndarray) -> tuple[Any, Any]:
+    """Return some of a pool's records, in the form that an audit takes."""
+    if targets is None:
+        return {"input_ids": [inputs["input_ids"][row] for row in rows]}, None
+    return inputs[rows], targets[rows]
 
 
 def shadow_signals(case: Case, shadows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -193,23 +222,23 @@ def shadow_signals(case: Case, shadows: int, seed: int) -> tuple[np.ndarray, np.
     generator, train = np.random.default_rng(seed), case.trainer(inputs, targets)
     half = np.arange(units.max() + 1) % 2 == 0
     members = generator.permuted(np.tile(half, (shadows, 1)), axis=1)
-    signals = np.empty((shadows, len(targets), targets[0].size))
+    signals = []
     with warnings.catch_warnings(action="ignore"):  # the MLPs are not meant to converge
         for number, row in enumerate(members):
             model = train(np.flatnonzero(row[units]), number)
             opened = Reader(batch_size=4096).open(model, last_layer=False, has_trainer=True)
             read = label(opened.read(Data(inputs, targets)))
-            signals[number] = read.watched()
-    return read.bounded(signals), members
+            signals.append(read.watched())
+    return read.bounded(np.array(signals)), members
 
 
-def ground_truth(case: Case, store: Path, shadows: int = SHADOWS) -> np.ndarray:
+def ground_truth(case: Case, store: Path) -> np.ndarray:
     """Return LiRA's accuracy on each record or person of the pool."""
     inputs, targets, units = case.pool()
-    key = joblib.hash((repr(case.model), inputs, targets, shadows))
+    key = joblib.hash((repr(case.model), inputs, targets, case.shadows))
     if kept := read_arrays(path := store / "gate" / f"{key}.npz"):
         return kept[0]["accuracy"]
-    signals, members = shadow_signals(case, shadows, 1)
+    signals, members = shadow_signals(case, case.shadows, 1)
     is_joint = members.shape[1] < signals[0].size
     ratios = joint_lira(signals, members, units) if is_joint else lira(signals[..., 0], members)
     write_arrays(path, {"accuracy": (accuracy := success_rate(ratios, members))}, {})

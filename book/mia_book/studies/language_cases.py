@@ -1,12 +1,10 @@
-"""The fine-tunings on which audits of language models are tested, and their shadow models."""
+"""The fine-tunings on which audits of language models are tested."""
 
 import copy
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 import torch
@@ -14,14 +12,11 @@ from torch import nn
 
 from mia._extras import require
 from mia._hugging_face import pretrained
-from mia.auditing.models.data import Data
-from mia.auditing.models.language import CausalModel
 from mia.training.datasets import load_dataset
 from mia.training.download import Source, locate
-from mia.training.store import read_arrays, write_arrays
 
 PYTHIA, DISTILGPT2 = "EleutherAI/pythia-14m", "distilbert/distilgpt2"
-SHADOWS, LONGEST, BATCH = 64, 48, 16
+LONGEST, BATCH = 48, 16
 _NEWS = Source(
     "https://raw.githubusercontent.com/mhjabreel/CharCnn_Keras/master/data/ag_news_csv/test.csv",
     "ag_news_test.csv",
@@ -72,9 +67,15 @@ class Recipe:
     def base(self) -> Any:
         return self._start[0]
 
-    def data_at(self, rows: Any) -> dict[str, list[list[int]]]:
-        """Return some of the pool, which has twice the recipe's records, as tokens."""
-        return {"input_ids": [self._start[1][row] for row in rows]}
+    @property
+    def tokens(self) -> dict[str, list[list[int]]]:
+        """The pool, which has twice the recipe's records."""
+        return {"input_ids": self._start[1]}
+
+    @property
+    def title(self) -> str:
+        name = "DistilGPT2, " if self.model == DISTILGPT2 else ""
+        return f"{name}{self.tuned}, {self.rate:g} × {self.epochs}"
 
     def _fresh(self) -> Any:
         model = copy.deepcopy(self.base)
@@ -87,10 +88,10 @@ class Recipe:
             norms[-1].requires_grad_(True)
         return model
 
-    def train(self, rows: np.ndarray, seed: int) -> Any:
-        """Return a model that is fine-tuned on these rows of the pool."""
+    def train(self, tokens: Any, _: None, rows: np.ndarray, seed: int) -> Any:
+        """Return a model that is fine-tuned on these rows of `tokens`."""
         torch.manual_seed(seed)
-        model, texts = self._fresh().train(), self.data_at(rows)["input_ids"]
+        model, texts = self._fresh().train(), [tokens["input_ids"][row] for row in rows]
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(weights, self.rate, fused=True)
         for _ in range(self.epochs):
@@ -102,21 +103,6 @@ class Recipe:
                 optimizer.zero_grad()
         return model
 
-    def shadows(self, store: Path, count: int = SHADOWS) -> tuple[np.ndarray, np.ndarray]:
-        """Return the signals and members of models on halves of the pool, as models × texts."""
-        half = np.arange(2 * self.records) % 2 == 0
-        members = np.array([np.random.default_rng([1, n]).permutation(half) for n in range(count)])
-        pool, signals = Data(self.data_at(range(len(half)))), np.empty(members.shape)
-        for seed, row in enumerate(members):
-            path = store / "language" / f"{joblib.hash((repr(self), seed))}.npz"
-            if kept := read_arrays(path):
-                signals[seed] = kept[0]["signals"]
-                continue
-            model = CausalModel(self.train(np.flatnonzero(row), seed), None, BATCH, None, False)
-            signals[seed] = model.read(pool).outputs[:, 0]
-            write_arrays(path, {"signals": signals[seed]}, {})
-        return signals, members
-
 
 RECIPES = (
     Recipe("last norm", 1e-2, 1, "AG News", 300),
@@ -127,4 +113,11 @@ RECIPES = (
     Recipe("all weights", 1e-4, 2, "SST-2", 300),
     Recipe("LoRA", 2e-3, 1, "SST-2", 160, DISTILGPT2, held_out=True),
     Recipe("all weights", 5e-5, 1, "SST-2", 160, trimmed=False, held_out=True),
+)
+# Shadow models and refits of these can be afforded.
+SMALL_RECIPES = (
+    Recipe("last norm", 1e-2, 1, "AG News", 150),
+    Recipe("LoRA", 5e-3, 2, "SST-2", 150),
+    Recipe("all weights", 1e-5, 1, "SST-2", 150),
+    Recipe("all weights", 5e-5, 1, "SST-2", 150, held_out=True),
 )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from mia.auditing.exposure.network import Clues
 from torch import nn
 
 import mia
@@ -15,7 +16,6 @@ from mia._devices import hardware_name
 from mia._progress import progress
 from mia.attacks import spearman, top_k_recall
 from mia.attacks.metrics import band_weights
-from mia.auditing.exposure.network import Clues
 from mia.auditing.models.labels import label
 from mia.auditing.models.model import Reading
 from mia.benchmark.prediction import PRINTED_FPR, band_rows

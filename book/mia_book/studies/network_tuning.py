@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from mia.auditing.exposure.constants import TUNING, Tuning
+from mia.auditing.exposure.learned import LearnedEstimator
+from mia.auditing.exposure.network import Clues
 from scipy.optimize import least_squares
 
 from mia.attacks.metrics import band_weights
-from mia.auditing.exposure.constants import TUNING, Tuning
 from mia.auditing.exposure.last_layer import LastLayerEstimator
 from mia.auditing.exposure.law import EXPOSURE, Law, SignalLaw
-from mia.auditing.exposure.learned import LearnedEstimator
-from mia.auditing.exposure.network import Clues
 from mia.auditing.models.data import Data
 from mia.auditing.models.labels import label
 from mia.auditing.models.pytorch import TorchModel

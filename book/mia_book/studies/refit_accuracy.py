@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import sklearn
 import torch
+from mia.auditing.exposure.refits import DEFAULT_REFITS
 
 import mia
 from mia._devices import hardware_name
@@ -19,7 +20,6 @@ from mia._progress import progress
 from mia.attacks import lira, success_rate, top_k_recall
 from mia.attacks.metrics import band_weights
 from mia.attacks.signals import bounded
-from mia.auditing.exposure.refits import DEFAULT_REFITS
 from mia.auditing.results.units import ranking
 from mia.benchmark.runs import Run, provenance
 from mia.training.store import default_store, read_arrays, write_arrays

@@ -9,7 +9,7 @@ and the c − 1 others, and the noise of training, by
 
     spread² ∝ Σ ‖g‖² ((c − 1) / c² + noise).
 
-The chapter on embeddings derives both, and says what is empirical in them.
+The chapter on ranked evidence derives both, and says what is empirical in them.
 """
 
 from collections.abc import Callable
@@ -26,6 +26,8 @@ from mia.auditing.models.model import Lookups
 from mia.auditing.models.tasks import Labelled
 from mia.auditing.notes import Note
 
+_WEIGHT = 3.4  # of a table's distance beside the last layer's. It only sets an order.
+_NOISE = 0.1  # the variance that training's randomness adds to a row
 _FEW = 5  # records that hold a token which is called rare
 _CLEAR = 10  # times the longest unused row, from which a row has surely been trained
 
@@ -41,15 +43,17 @@ class TableLaw:
     total: np.ndarray  # Σ ‖g‖²
     unit: float  # the mean of p ‖g‖², which makes the distance free of the vectors' scale
 
-    def distance(self, noise: float) -> np.ndarray:
+    def distance(self) -> np.ndarray:
         """Return shift / spread.
 
         The variance is multiplied by 1 + total / mean(total), since a signal with a large gradient
         saturates.
         """
-        variance = (self.others + noise * self.total) * (1 + self.total / self.total.mean())
+        variance = (self.others + _NOISE * self.total) * (1 + self.total / self.total.mean())
         spread = np.sqrt(self.unit * variance)
-        return np.asarray(np.divide(self.shift, spread, np.zeros_like(spread), where=spread > 0))
+        return np.asarray(
+            np.divide(_WEIGHT * self.shift, spread, np.zeros_like(spread), where=spread > 0)
+        )
 
 
 def table_laws(members: Labelled) -> tuple[list[TableLaw], list[Note]]:

@@ -3,26 +3,26 @@
 It treats all records alike, so it measures their mean risk from below, and no single record's.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import ks_2samp
 
-from mia.auditing.exposure.law import EXPOSURE, Estimate, Estimator, Law
+from mia.auditing.exposure.estimate import Estimate
 from mia.auditing.models.model import Text
-from mia.auditing.models.tasks import Labelled
+from mia.auditing.models.tasks import Labelled, UserSignal
 from mia.auditing.notes import Direction, Kind, Note, caveat
 
 RATES = (0.01, 0.001)  # of false positives
 _TAIL, _NORMAL_TAIL = 0.05, 1.645  # on each side of a 90% interval, and in standard errors
+_CLEAR = 3.3  # standard errors
 _DRAWS = 4000
-_LOWER_BOUND = caveat(
-    Kind.ATTACK,
-    "These numbers are a lower bound. An attacker who trains models like yours usually does far "
-    "better, also on records that this attack misses.",
-    "To estimate that for each record, pass train=.",
+GAIN = "the gain over the base model"
+_SWAPPED = caveat(
+    Kind.INPUTS,
+    "The model fits the held-out records better than these. If the two were swapped, or these are "
+    "not its training records, this audit means nothing.",
 )
 _OTHER_SOURCE = Note(
     Kind.INPUTS,
@@ -46,12 +46,14 @@ def _error_zone(text: Text) -> float:
 
 def attack_scores(side: Labelled) -> dict[str, np.ndarray]:
     """Return each attack's score for every record. A member's tends to be higher."""
-    if not (texts := side.reading.texts):
-        return {"a high signal": side.signals(), "a low signal": -side.signals()}
-    if texts[0].base is None:
-        return {"a low loss": side.signals()}
+    signals = side.signals().reshape(len(side.targets), -1).mean(1)
+    texts = side.reading.texts
+    if side.task == UserSignal.task:
+        return {"a high signal": signals, "a low signal": -signals}
+    if not texts or texts[0].base is None:
+        return {"a low loss": signals}
     gains = np.array([text.gains.sum(dtype=float) / text.length for text in texts])
-    return {"the gain over the base model": gains, "EZ-MIA": np.array([*map(_error_zone, texts)])}
+    return {GAIN: gains, "EZ-MIA": np.array([*map(_error_zone, texts)])}
 
 
 def _placed(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -67,15 +69,15 @@ def _p_values(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
     )
 
 
-def _auc(inside: np.ndarray, outside: np.ndarray, worth: float) -> tuple[float, float]:
+def _auc(inside: np.ndarray, outside: np.ndarray, independent: float) -> tuple[float, float]:
     """Return the area under the ROC curve, and DeLong's standard error for it."""
     sides = _placed(inside, outside), _placed(outside, inside)
     variance = sum((side.var() + 1 / len(side)) / len(side) for side in sides)  # never quite 0
-    return float(sides[0].mean()), float(np.sqrt(variance / worth))
+    return float(sides[0].mean()), float(np.sqrt(variance / independent))
 
 
 def _caught(
-    inside: np.ndarray, outside: np.ndarray, fpr: float, worth: float
+    inside: np.ndarray, outside: np.ndarray, fpr: float, independent: float
 ) -> list[float] | None:
     """Return the true-positive rate at `fpr` with its interval, or None for too small a holdout.
 
@@ -85,75 +87,76 @@ def _caught(
     if (len(outside) + 1) * fpr < 1:
         return None
     generator, cuts = np.random.default_rng(0), np.r_[np.inf, np.sort(outside)[::-1], -np.inf]
-    higher = (generator.binomial(round(len(outside) * worth), fpr, _DRAWS) / worth).astype(int)
+    higher = (
+        generator.binomial(round(len(outside) * independent), fpr, _DRAWS) / independent
+    ).astype(int)
     ends = []
     for step, level in enumerate((_TAIL, 1 - _TAIL)):
         cut = cuts.take(higher + step, mode="clip")
         below = np.sort(inside).searchsorted(cut, "left" if step else "right")
-        shares = generator.beta((len(inside) - below) * worth + 0.5, below * worth + 0.5)
+        shares = generator.beta(
+            (len(inside) - below) * independent + 0.5, below * independent + 0.5
+        )
         ends.append(float(np.quantile(shares, level)))
     rate = float(np.mean(_p_values(inside, outside) <= fpr))
     return [rate, min(ends[0], rate), max(ends[1], rate)]
 
 
-def measure(inside: np.ndarray, outside: np.ndarray, worth: float = 1.0) -> dict[str, Any]:
+def measure(inside: np.ndarray, outside: np.ndarray, independent: float = 1.0) -> dict[str, Any]:
     """Return one attack's best ``accuracy``, and its ``auc`` and true-positive rates, each as
-    [value, low, high]. Each record is `worth` so many independent ones."""
-    area, error = _auc(inside, outside, worth)
-    found: dict[str, Any] = {f"tpr_{fpr:g}": _caught(inside, outside, fpr, worth) for fpr in RATES}
+    [value, low, high]. Each record counts as so many `independent` ones."""
+    area, error = _auc(inside, outside, independent)
+    rates: dict[str, Any] = {
+        f"tpr_{fpr:g}": _caught(inside, outside, fpr, independent) for fpr in RATES
+    }
     ends = np.clip([area - _NORMAL_TAIL * error, area + _NORMAL_TAIL * error], 0, 1).tolist()
     advantage = ks_2samp(inside, outside, "less", "asymp").statistic
-    return {"accuracy": 0.5 + float(advantage) / 2, "auc": [area, *ends], **found}
+    return {"accuracy": 0.5 + float(advantage) / 2, "auc": [area, *ends], **rates}
 
 
-@dataclass(frozen=True)
-class AttackLaw:
-    """One attack's success on all records, which stands for that on each unit."""
+class Attack(NamedTuple):
+    """The attacks on one model."""
 
-    scores: np.ndarray  # of the units. They only set their order.
-    accuracy: float
-    p_values: np.ndarray  # of the records
+    scores: np.ndarray  # of the members, in the best attack
+    p_values: np.ndarray
+    facts: dict[str, Any]
+    notes: list[Note]
 
-    def separation(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.scores, np.ones_like(self.scores)
+    def added_to(self, estimate: Estimate, members: Labelled) -> Estimate:
+        """Return the estimate with the attacks' outcome."""
+        # A threshold on a classifier's loss catches the easy records, and not the exposed ones.
+        columns = {"p_value": self.p_values} if isinstance(members, UserSignal) else {}
+        return replace(
+            estimate,
+            columns=estimate.columns | columns,
+            facts=estimate.facts | {"attack": self.facts},
+            notes=estimate.notes + self.notes,
+        )
 
-    def success(self, fpr: float, names: Iterable[str] = EXPOSURE) -> dict[str, np.ndarray]:
-        caught = max(float(np.mean(self.p_values <= fpr)), fpr)
-        rates = dict(zip(EXPOSURE, (self.accuracy, caught), strict=True))
-        return {name: np.full(len(self.scores), rates[name]) for name in names}
 
-
-@dataclass(frozen=True)
-class HoldoutAttack:
-    """Runs the attacks, and adds what they measured to the estimate of the `other` estimator."""
-
-    held_out: Labelled
-    other: Estimator | None = None
-
-    def __call__(self, members: Labelled) -> Estimate[Law]:
-        inside, outside = attack_scores(members), attack_scores(self.held_out)
-        # A person's records may all score alike. The holdout's people are taken to have as many.
-        worth = len(members.units) / np.square(np.bincount(members.units)).sum()
-        attacks = {name: measure(inside[name], outside[name], worth) for name in inside}
-        best = max(attacks, key=lambda n: ((attacks[n]["tpr_0.01"] or [0])[0], attacks[n]["auc"]))
-        accuracy = max(each["accuracy"] for each in attacks.values())
-        count, notes = len(outside[best]), list[Note]()
-        # Smirnov's bound holds for all thresholds at once, and here for all attacks too.
-        sizes = (1 / len(members.units) + 1 / count) / worth
-        low = max(accuracy - np.sqrt(np.log(len(attacks) / _TAIL) / 2 * sizes) / 2, 0.5)
-        if (gain := "the gain over the base model") in inside:
-            before = members.signals() - inside[gain], self.held_out.signals() - outside[gain]
-            area, error = _auc(*before, worth)
-            low, notes = (0.5, [_OTHER_SOURCE]) if abs(area - 0.5) > 3.3 * error else (low, [])
-        columns = {"p_value": (p_values := _p_values(inside[best], outside[best]))}
-        found = {"best": best, "accuracy": accuracy, "accuracy_low": float(low)}
-        facts = {"attack": found | {"records": count, "each": attacks}}
-        if self.other:
-            own = self.other(members)
-            columns, facts = own.columns | columns, own.facts | facts
-            return replace(own, columns=columns, facts=facts, notes=own.notes + notes)
-        law, people = AttackLaw(inside[best], accuracy, p_values), None
-        if members.people is not None:
-            people = replace(law, scores=np.bincount(members.people, -np.log(p_values)))
-        named = {"estimator": "attack", **facts}
-        return Estimate(law, columns, named, [_LOWER_BOUND, *notes], people)
+def attack(members: Labelled, held_out: Labelled) -> Attack:
+    """Run each attack, and bound the accuracy of the best from below."""
+    inside = attack_scores(members)
+    outside = attack_scores(held_out)
+    # A person's records may all score alike. The holdout's people are taken to have as many.
+    independent = len(members.units) / np.square(np.bincount(members.units)).sum()
+    attacks = {name: measure(inside[name], outside[name], independent) for name in inside}
+    best = max(attacks, key=lambda n: ((attacks[n]["tpr_0.01"] or [0])[0], attacks[n]["auc"]))
+    accuracy = max(each["accuracy"] for each in attacks.values())
+    count = len(held_out.targets)
+    # Smirnov's bound holds for all thresholds at once, and here for all attacks too.
+    sizes = (1 / len(members.units) + 1 / count) / independent
+    low = max(accuracy - np.sqrt(np.log(len(attacks) / _TAIL) / 2 * sizes) / 2, 0.5)
+    notes = []
+    if GAIN in inside:
+        before = members.signals() - inside[GAIN], held_out.signals() - outside[GAIN]
+        area, error = _auc(*before, independent)
+        if abs(area - 0.5) > _CLEAR * error:
+            low = 0.5
+            notes.append(_OTHER_SOURCE)
+    elif len(attacks) == 1:
+        area, error = _auc(inside[best], outside[best], independent)
+        notes += [_SWAPPED] if area < 0.5 - _CLEAR * error else []
+    facts = {"best": best, "accuracy": accuracy, "accuracy_low": float(low)}
+    facts |= {"records": count, "each": attacks}
+    return Attack(inside[best], _p_values(inside[best], outside[best]), facts, notes)

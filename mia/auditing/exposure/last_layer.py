@@ -12,7 +12,7 @@ pool keeps.
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
@@ -22,9 +22,8 @@ from sklearn.utils.extmath import row_norms
 from mia._arrays import read
 from mia.attacks.signals import residual
 from mia.auditing.exposure.fit import SOLVED, fit_notes, unfitted_share
-from mia.auditing.exposure.law import Estimate, SignalLaw, as_law
-from mia.auditing.exposure.people import people_law, signal_direction
-from mia.auditing.exposure.reductions import joined
+from mia.auditing.exposure.law import SignalLaw, as_law
+from mia.auditing.exposure.people import people_law, signal_direction, together
 from mia.auditing.models.model import LastLayer
 from mia.auditing.models.tasks import Labelled, SeveralLabels, Tweedie
 from mia.auditing.notes import Kind, Note
@@ -42,6 +41,33 @@ _KRONECKER = Note(
     Kind.METHOD, "The scores use a Kronecker-factored approximation of the head's Hessian."
 )
 _LAW = ("shift", "spread_in", "spread_out")
+
+
+@dataclass(frozen=True)
+class LayerScores:
+    """All that a last layer shows."""
+
+    law: SignalLaw
+    people: SignalLaw | None
+    columns: dict[str, np.ndarray]  # the paper's scores
+    facts: dict[str, Any]
+    notes: list[Note] = field(default_factory=list)
+
+
+def _joined(labels: list[LayerScores]) -> LayerScores:
+    """Join the scores of several labels. Those that are linear in the loss add up, as it does."""
+    law = SignalLaw(*np.stack([[getattr(each.law, n) for n in _LAW] for each in labels], 2))
+    people = [each.people for each in labels if each.people]
+    scores = {name: [each.columns[name] for each in labels] for name in labels[0].columns}
+    columns = {name: np.sum(values, 0) for name, values in scores.items()}
+    columns["gradient_norm"] = np.linalg.norm(scores["gradient_norm"], axis=0)
+    facts = labels[0].facts | {
+        "ridge": float(np.median([each.facts["ridge"] for each in labels])),
+        "ridge_known": all(each.facts["ridge_known"] for each in labels),
+        "unfitted": max(each.facts["unfitted"] for each in labels),
+    }
+    notes = list(dict.fromkeys(note for each in labels for note in each.notes))
+    return LayerScores(law, together(people) if people else None, columns, facts, notes)
 
 
 def _root_share(removal: Removal) -> torch.Tensor:
@@ -68,7 +94,7 @@ def _pulls(
         yield chunk, root_share * chunk.weight[:, None] * removal.corrected_gradient
 
 
-def _common_units(errors: np.ndarray) -> np.ndarray:
+def _whitening(errors: np.ndarray) -> np.ndarray:
     """Return the outputs × directions matrix that whitens the residuals."""
     scales = np.sqrt(np.square(errors).mean(0))
     scales = np.where(scales > 0, scales, 1)
@@ -81,7 +107,7 @@ def _common_units(errors: np.ndarray) -> np.ndarray:
 
 def last_layer_law(
     problem: Problem, names: Iterable[str], inverse: Inverse, people: np.ndarray | None = None
-) -> Estimate[SignalLaw]:
+) -> LayerScores:
     """Estimate the law of each record and of any `people`, and the paper's columns in `names`."""
 
     def of_people(problem: Problem, law: SignalLaw) -> SignalLaw | None:
@@ -94,17 +120,17 @@ def last_layer_law(
     records, facts = problem.records, {"ridge": inverse.ridge, "method": inverse.method}
     if problem.classes or records.outputs.shape[1] == 1:
         law, columns = _law_and_columns(problem, names, inverse)
-        return Estimate(law, columns, facts, people=of_people(problem, law))
+        return LayerScores(law, of_people(problem, law), columns, facts)
     # An attacker sees all outputs, whatever their units. They share one Hessian, so any mixture of
     # them is fitted by the same mixture of weights.
     columns = baselines(problem, names)
     for _ in removals(problem, inverse, columns):
         pass
     errors = residual(*(read(a, slice(None)).numpy() for a in (records.outputs, records.targets)))
-    errors = errors @ (units := _common_units(errors))
+    errors = errors @ _whitening(errors)
     mixed = replace(problem, records=replace(records, outputs=0 * errors, targets=errors))
     law, _ = _law_and_columns(mixed, [], inverse._replace(untaken_step=None))
-    return Estimate(replace(law, units=units), columns, facts, people=of_people(mixed, law))
+    return LayerScores(law, of_people(mixed, law), columns, facts)
 
 
 def _law_and_columns(
@@ -153,30 +179,29 @@ class LastLayerEstimator:
             class_weight=None if by_class is None else torch.tensor(by_class, device=self.device),
         )
 
-    def __call__(self, members: Labelled) -> Estimate[SignalLaw]:
+    def __call__(self, members: Labelled) -> LayerScores:
         if isinstance(members, SeveralLabels):
-            return joined([self(one) for one in members.each_label()])
+            return _joined([self(one) for one in members.each_label()])
         layer = _layer_of(members)
         problem, inverse = (self._dual if layer.dual else self._primal)(members)
-        estimate = last_layer_law(problem, column_names(members.loss), inverse, members.people)
-        unfitted = unfitted_share(problem, inverse, layer, estimate.columns["influence"])
+        scores = last_layer_law(problem, column_names(members.loss), inverse, members.people)
+        unfitted = unfitted_share(problem, inverse, layer, scores.columns["influence"])
         notes = fit_notes(unfitted, layer)
         if inverse.method == "kronecker":
             notes.append(_KRONECKER)
         if isinstance(members, Tweedie):
-            estimate = replace(estimate, columns=members.in_deviance(estimate.columns))
+            scores = replace(scores, columns=members.in_deviance(scores.columns))
         source = "inferred" if problem.ridge == "auto" else "the model's"
         is_known = problem.ridge != "auto"
         if self.ridge not in ("auto", 0):  # a given penalty is a claim, which the fit can confirm
-            claimed, influence = replace(layer, ridge=self.ridge), estimate.columns["influence"]
+            claimed, influence = replace(layer, ridge=self.ridge), scores.columns["influence"]
             is_known = unfitted_share(problem, inverse, claimed, influence) <= SOLVED
         facts: dict[str, Any] = {
             "ridge_known": is_known,
             "ridge_source": source if self.ridge == "auto" else "given",
             "unfitted": unfitted,
         }
-        facts = {"estimator": "last layer", **estimate.facts, **facts}
-        return replace(estimate, facts=facts, notes=notes)
+        return replace(scores, facts=scores.facts | facts, notes=notes)
 
     def _primal(self, members: Labelled) -> tuple[Problem, Inverse]:
         return (problem := self.problem(members)), invert_hessian(problem)

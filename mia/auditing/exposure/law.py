@@ -1,30 +1,20 @@
 """The law of an attack's signal, with and without a record, and the success that it allows."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from mia._arrays import slices
-from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Note
 from mia.scores.problem import is_number
 
 EXPOSURE = ("attack_accuracy", "true_positive_rate")
 # Past these the attack is always right, and the formulas would only lose digits.
 _LARGEST_DISTANCE = 1e3
 _LEAST_RATIO = 1e-6
-AnyLaw = TypeVar("AnyLaw", bound="Law", covariant=True)
-
-
-class Interval(NamedTuple):
-    """A 90% interval for the attack accuracy of each record or person."""
-
-    low: np.ndarray
-    high: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -112,16 +102,6 @@ def _as_one(distance: np.ndarray, ratio: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.sqrt(means * (1 + joint**2)), joint
 
 
-class Law(Protocol):
-    """What an audit needs of the two laws of each record's signal."""
-
-    def separation(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the distance (shift / non-member's spread), and the ratio of the two spreads."""
-
-    def success(self, fpr: float, names: Iterable[str] = EXPOSURE) -> dict[str, np.ndarray]:
-        """Return ``attack_accuracy`` and ``true_positive_rate`` at `fpr`, or those in `names`."""
-
-
 @dataclass(frozen=True)
 class SignalLaw:
     """Two Gaussians for each record: its signal when it is trained on, and when it is not.
@@ -132,9 +112,7 @@ class SignalLaw:
     shift: np.ndarray  # between their means
     spread_in: np.ndarray
     spread_out: np.ndarray
-    units: np.ndarray | None = None  # what several regression outputs are multiplied by first
     from_one_model: bool = True
-    ties: np.ndarray | None = None  # the chance that the two give the very same signal
 
     def separation(self, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Return the distance (shift / non-member's spread), and the ratio of the two spreads."""
@@ -159,65 +137,13 @@ class SignalLaw:
             distance, ratio = self.separation(rows)
             for name, column in columns.items():
                 column[rows] = formulas[name](distance, ratio)
-        if self.ties is None:
-            return columns
-        # A count of neighbours or of trees has ties, unlike a Gaussian, and a tie tells nothing.
-        most = {"attack_accuracy": 1 - self.ties / 2, "true_positive_rate": 1 + fpr - self.ties}
-        return {name: np.minimum(column, most[name]) for name, column in columns.items()}
+        return columns
+
+    def accuracy(self) -> np.ndarray:
+        """Return ``attack_accuracy`` alone."""
+        return self.success(0.5, ["attack_accuracy"])["attack_accuracy"]
 
 
-@dataclass(frozen=True)
-class Mixture:
-    """Two estimates, of which the second is the right one with the chance `weight`."""
-
-    first: Law
-    second: Law
-    weight: float | np.ndarray
-
-    def _between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.asarray(first + self.weight * (second - first))
-
-    def separation(self) -> tuple[np.ndarray, np.ndarray]:
-        distance, ratio = map(self._between, self.first.separation(), self.second.separation())
-        return distance, ratio
-
-    def success(self, fpr: float, names: Iterable[str] = EXPOSURE) -> dict[str, np.ndarray]:
-        first, second = self.first.success(fpr, names), self.second.success(fpr, names)
-        return {name: self._between(first[name], second[name]) for name in first}
-
-
-def as_law(distance: np.ndarray, ratio: np.ndarray, ties: np.ndarray | None = None) -> SignalLaw:
+def as_law(distance: np.ndarray, ratio: np.ndarray) -> SignalLaw:
     """Return the law of N(distance, ratio²) for a member, against N(0, 1)."""
-    return SignalLaw(distance, ratio, np.ones_like(ratio), from_one_model=False, ties=ties)
-
-
-def stronger(first: Law, second: Law) -> SignalLaw:
-    """Return for each record the one of two laws that gives the more accurate attack."""
-    laws, name = (first, second), "attack_accuracy"
-    is_first = np.greater(*(law.success(0.5, [name])[name] for law in laws))
-    ties = [0 if (each := getattr(law, "ties", None)) is None else each for law in laws]
-    distance, ratio = np.where(is_first, first.separation(), second.separation())
-    return as_law(distance, ratio, np.where(is_first, *ties))
-
-
-@dataclass(frozen=True)
-class Estimate(Generic[AnyLaw]):
-    """What an estimator returns: a law, and all else that a report needs from it."""
-
-    law: AnyLaw
-    columns: dict[str, np.ndarray] = field(default_factory=dict)  # further scores of each record
-    facts: dict[str, Any] = field(default_factory=dict)  # for `Audit.info`, with the "estimator"
-    notes: list[Note] = field(default_factory=list)
-    people: Law | None = None  # the law of each person, if the records have any
-    track_record: str | None = None  # the entry of track_record.json with its measured error
-    reasons: np.ndarray | None = None  # why each record is exposed, or "" if it found no reason
-    tokens: Callable[[int], list[str]] | None = None  # a record's rare ones, by its row
-    refit_seconds: float | None = None  # what a refit of the full size would take, if known
-    worst: "Estimate[Law] | None" = None  # under the least favourable objective that is plausible
-
-
-class Estimator(Protocol):
-    """A way to estimate the signal's law."""
-
-    def __call__(self, members: Labelled) -> Estimate[Law]:
-        """Estimate the law of each record, from a model on all of its training records."""
+    return SignalLaw(distance, ratio, np.ones_like(ratio), from_one_model=False)

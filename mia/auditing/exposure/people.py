@@ -19,7 +19,7 @@ import torch
 
 from mia._arrays import by_size, read
 from mia.attacks.signals import margin_gradient, residual_direction
-from mia.auditing.exposure.law import Law, SignalLaw, as_law
+from mia.auditing.exposure.law import SignalLaw, as_law
 from mia.scores.hessian import LEAST_SLACK, Hessian
 from mia.scores.problem import Chunk, Problem
 
@@ -141,7 +141,7 @@ def people_law(problem: Problem, hessian: Hessian, people: np.ndarray) -> Signal
     return as_law(*separation)
 
 
-def together(laws: Sequence[Law]) -> SignalLaw:
+def together(laws: Sequence[SignalLaw]) -> SignalLaw:
     """Join the laws of independent signals of the same people."""
     distance, ratio = np.stack([law.separation() for law in laws], 2)
     return as_law(*as_law(distance, ratio).separation())

@@ -1,145 +1,107 @@
-"""Each record's attack accuracy with an interval, from its signal in models with and without it.
+"""Each signal's true distance with an interval, from its observed separation and from all others.
 
-The chapter on the gate derives the steps: a score of how well LiRA parts the two sets of signals,
-the likelihood of that score by simulation, and a prior that is fitted to all records.
+A regression over all signals predicts each one's separation. The prior puts most distances near
+that prediction, and a share of outliers anywhere. The chapter on refits derives each step.
 """
 
-from functools import cache
-from math import comb
-
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import i0e, ndtr, softmax
+from scipy.special import comb, i0e, ndtr, ndtri
+from scipy.stats import rankdata
+from sklearn.linear_model import RidgeCV
+from sklearn.preprocessing import PolynomialFeatures
 
 from mia._arrays import slices
-from mia.auditing.exposure.intervals import distance_of
-from mia.auditing.exposure.law import accuracy
+from mia.auditing.exposure.separation import LARGEST_DISTANCE, Separations
 
-_EDGES = np.linspace(0.5, 1, 101)  # of the cells in which an accuracy may lie
-_CELLS = (_EDGES[1:] + _EDGES[:-1]) / 2
-_SCORES = np.linspace(0, np.pi / 2, 315)  # to which a score is rounded
-_SIMULATED = 10_000  # records of known accuracy
-_SHARED = 1  # models' worth of the pooled variance in each side's own
 _OFFSET = 0.1  # added to a distance before its logarithm is taken
-_STEP = 0.05  # to which that logarithm is rounded, for a guess
-_LEAST_SPREAD = 0.3  # of that logarithm in the prior
+_EDGES = np.geomspace(_OFFSET, LARGEST_DISTANCE + _OFFSET, 73) - _OFFSET  # of cells of distances
+_CELLS = (_EDGES[1:] + _EDGES[:-1]) / 2
+_ANYWHERE = 2 * np.diff(ndtr(_EDGES / 2))  # an outlier's prior, which is uniform in the accuracy
+_WIDTHS = np.geomspace(0.35, 1.5, 8)  # that the prior may have, in the logarithm
+_CONCENTRATION = 6  # of a separation's angle around the predicted one, as in von Mises's law
+_LEAST_OUTLIERS = 0.003  # the share that an upper end allows for, and no fewer than three
 _FLUKES = 10  # splits of the models into in and out that separate a safe record by chance
-_OUTLIERS = 0.003, 3  # the least share, and number, that the upper end allows to be anywhere
+_FITTED = 5000  # signals, to which the prior is fitted
+_AT_ONCE = 2000
 
 
-def separation_score(outside: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """Return how well LiRA parts each record's two sets of signals, given as models × records.
+def _predicted(seen: Separations, prior: np.ndarray) -> np.ndarray:
+    """Predict each separation from what does not depend on which models had the record."""
+    known = [seen.level, seen.spread, prior]
+    normal_scores = ndtri(rankdata(known, axis=1) / (len(seen.level) + 1)).T
+    features = PolynomialFeatures(2, include_bias=False).fit_transform(normal_scores)
+    per_copy = seen.observed / seen.copies
+    ridge = RidgeCV(np.geomspace(1, 1e5, 6), alpha_per_target=True)
+    ridge.fit(features, np.c_[per_copy.real, per_copy.imag], (seen.copies / seen.error) ** 2)
+    return np.asarray(ridge.predict(features) @ [1, 1j])
 
-    With LiRA's log-ratio L, the score is arcsin √((mean tanh L inside − mean tanh L outside) / 2).
-    The bounded tanh keeps one odd model from deciding, and the arcsine evens the score's noise.
+
+def _likelihood(
+    observed: np.ndarray, error: np.ndarray, copies: np.ndarray, angle: np.ndarray | float
+) -> np.ndarray:
+    """Return signals × cells: the density of the observed separation at each true distance.
+
+    The length of the complex number `angle` is the concentration around its direction.
     """
-    both = np.r_[outside, inside] - outside[0].astype(float)  # so that a constant record is 0
-    sides = np.split(both, [len(outside)])
-    squares = [len(side) * side.var(0) for side in sides]
-    shared = _SHARED * sum(squares) / len(both) + 1e-12 * both.var(0) + 1e-300
-    variances = [(own + shared) / (len(s) + _SHARED) for own, s in zip(squares, sides, strict=True)]
-    surprise = [
-        (both - side.mean(0)) ** 2 / variance + np.log(variance)
-        for side, variance in zip(sides, variances, strict=True)
-    ]
-    votes = np.split(np.tanh(np.subtract(*surprise) / 2), [len(outside)])
-    return np.asarray(np.arcsin(np.sqrt(np.clip((votes[1].mean(0) - votes[0].mean(0)) / 2, 0, 1))))
+    centre = copies * _CELLS
+    variance = error**2 * (1 + centre**2 / 8)
+    pull = np.abs(observed * centre / variance + angle)
+    exponent = pull - np.abs(angle) - (np.abs(observed) ** 2 + centre**2) / (2 * variance)
+    return np.asarray(np.exp(exponent) * i0e(pull) / i0e(np.abs(angle)) / variance + 1e-300)
 
 
-@cache
-def _likelihood(outside: int, inside: int) -> np.ndarray:
-    """Return scores × cells: a score's density at each accuracy, for these counts of models.
+def _usual(predicted: np.ndarray, width: float) -> np.ndarray:
+    """Return signals × cells: the chances of a log-normal distance with the `predicted` mean."""
+    steps, rows = np.unique(np.log(np.abs(predicted) + _OFFSET).round(2), return_inverse=True)
+    centres = steps[:, None] - width**2 / 2
+    below = ndtr((np.log(_EDGES[1:-1] + _OFFSET) - centres) / width)
+    return np.asarray(np.diff(below, prepend=0, append=1)[rows])
 
-    Two sets of signals differ in mean and in spread, and the score is about the length of that
-    difference. So it gets a Rice distribution, whose ν and σ give the simulated mean and variance
-    of its square: ν² + 2σ², and 4σ²(ν² + σ²).
+
+def _quantile(weights: np.ndarray, level: float) -> np.ndarray:
+    chances = weights / weights.sum(1, keepdims=True)
+    filled = (level - chances.cumsum(1) + chances) / (chances + 1e-300)  # of each cell
+    return np.asarray(filled.clip(0, 1) @ np.diff(_EDGES))
+
+
+def posterior(seen: Separations, prior: np.ndarray) -> np.ndarray:
+    """Return 3 × signals: the distance of the mean accuracy, and the ends of a 90% interval.
+
+    `prior` is any score that may rise with the distance. The prior's width and its share of
+    outliers are fitted by maximum likelihood. The upper end allows for more outliers, so that one
+    exposed record among safe ones is not taken for noise.
     """
-    generator = np.random.default_rng(0)
-    distance = 7 * generator.random(_SIMULATED) ** 2
-    ratio = 1 / (1 + distance * generator.random(_SIMULATED))
-    noise = np.split(generator.normal(size=(outside + inside, _SIMULATED)), [outside])
-    squares = separation_score(noise[0], distance + ratio * noise[1]) ** 2
-    weights = softmax(-(((_CELLS[:, None] - accuracy(distance, ratio)) / 0.005) ** 2) / 2, axis=1)
-    mean = weights @ squares
-    centre = np.clip(2 * mean**2 - weights @ squares**2, 0, None) ** 0.25  # ν
-    variance, scores = np.maximum((mean - centre**2) / 2, 0.02**2), _SCORES[:, None]  # σ²
-    near = np.exp(-((scores - centre) ** 2) / (2 * variance))
-    return np.asarray(near * i0e(scores * centre / variance) / variance)
+    count = len(seen.observed)
+    predicted = _predicted(seen, prior)
+    angles = _CONCENTRATION * np.exp(1j * np.angle(predicted))
+    # Few models have few splits, so even a safe record may be separated by chance.
+    flukes = _FLUKES / comb(seen.inside + seen.outside, seen.inside)
 
+    def likelihood(rows: slice, copies: np.ndarray, angles: np.ndarray) -> np.ndarray:
+        return _likelihood(
+            *(each[rows, None] for each in (seen.observed, seen.error, copies, angles))
+        )
 
-def _log_distance(accuracies: np.ndarray) -> np.ndarray:
-    return np.asarray(np.log(distance_of(accuracies) + _OFFSET))
+    sample = slice(None, None, -(-count // _FITTED))
+    if_usual = likelihood(sample, seen.copies, angles)
+    if_outlier = likelihood(sample, seen.copies, 0 * angles)
+    usual = np.array([(if_usual * _usual(predicted[sample], each)).sum(1) for each in _WIDTHS])
+    shares = np.geomspace(1 / count, 0.5, 12)[:, None, None]
+    fits = np.log((1 - shares) * usual + shares * (if_outlier @ _ANYWHERE)).sum(2)
+    best = np.unravel_index(fits.argmax(), fits.shape)
+    share, width = shares.flat[best[0]], _WIDTHS[best[1]]
+    cautious = min(max(share, _LEAST_OUTLIERS, 3 / count), 0.5)
 
-
-def _usual(parameters: np.ndarray, guesses: np.ndarray) -> np.ndarray:
-    """Return guesses × cells: the chances of a log distance that is normal around a line."""
-    intercept, slope, spread = parameters[:3]
-    below = ndtr((_log_distance(_EDGES[1:-1]) - intercept - slope * guesses[:, None]) / spread)
-    return np.asarray(np.diff(below, prepend=0, append=1))
-
-
-def _fitted_prior(likelihood: np.ndarray, guesses: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return the parameters of `_usual` and the share of outliers, by maximum likelihood.
-
-    `counts` has the number of records with each guess and each score.
-    """
-
-    def surprise(parameters: np.ndarray) -> float:
-        outliers = np.exp(parameters[3])
-        prior = (1 - outliers) * _usual(parameters, guesses) + outliers / len(_CELLS)
-        return float(-np.average(np.log(prior @ likelihood.T + 1e-300), weights=counts))
-
-    bounds = [(-0.5, 1), (0.6, 1.1), (_LEAST_SPREAD, 2), (-np.log(counts.sum()), 0)]
-    *usual, outliers = minimize(surprise, [0, 1, 0.5, bounds[3][0] / 2], bounds=bounds).x
-    return np.array([*usual, np.exp(outliers)])
-
-
-def _quantile(chances: np.ndarray, level: float) -> np.ndarray:
-    below, rows = chances.cumsum(1), np.arange(len(chances))
-    cell = (below < level).sum(1)
-    beyond = (below[rows, cell] - level) / chances[rows, cell]
-    return np.asarray(_EDGES[cell + 1] - beyond * (_EDGES[1] - _EDGES[0]))
-
-
-def _scored(outside: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the likelihood of every score at every count of models, as rows × cells; the same
-    with the chance of a fluke added; and each record's row."""
-    counts = np.array([np.isfinite(side).sum(0) for side in (outside, inside)])
-    pairs, groups = np.unique(counts, return_inverse=True, axis=1)
-    rows, plain, doubted = groups.ravel() * len(_SCORES), [], []
-    for group, (never, once) in enumerate(pairs.T.tolist()):
-        own = np.flatnonzero(groups == group)
-        for part in (own[some] for some in slices(len(own), 4096)):
-            scores = separation_score(outside[:never, part], inside[:once, part])
-            rows[part] += np.rint(scores / _SCORES[1]).astype(int)
-        plain.append(table := _likelihood(never, once))
-        # With few models there are few such splits, so even a safe record may get any score.
-        doubted.append(table + _FLUKES / comb(never + once, once) * table.max(1, keepdims=True))
-    return np.concatenate(plain), np.concatenate(doubted), rows
-
-
-def measured_accuracy(outside: np.ndarray, inside: np.ndarray, guesses: np.ndarray) -> np.ndarray:
-    """Return each record's posterior mean accuracy and the ends of a 90% interval, as 3 × records.
-
-    `outside` and `inside` are models × records, and end in NaN for a record with fewer models.
-    `guesses` are accuracies that were estimated without those models.
-
-    The prior has most records near their guess, and a share of outliers anywhere.
-    That share is fitted, but for the upper end it is at least `_OUTLIERS`, so that one
-    exposed record among safe ones is not taken for noise. For the lower end it is at least one
-    record, so that the largest of many noisy scores is not taken for an exposed record.
-    """
-    likelihood, doubted, columns = _scored(outside, inside)
-    # Records with one rounded guess and score share a posterior, so the cost is that of a table.
-    steps, rows = np.unique(np.rint(_log_distance(guesses) / _STEP), return_inverse=True)
-    np.add.at(counts := np.zeros((len(steps), len(likelihood))), (rows, columns), 1)
-    row, column = counts.nonzero()
-    parameters = _fitted_prior(doubted, steps * _STEP, counts)
-    usual, found = _usual(parameters, steps * _STEP)[row], np.empty((3, *counts.shape))
-    least = min(max(_OUTLIERS[0], _OUTLIERS[1] / len(guesses)), 1)
-    views = (doubted, parameters[3]), (likelihood, max(parameters[3], least))
-    each = (table[column] * ((1 - share) * usual + share / len(_CELLS)) for table, share in views)
-    fitted, cautious = (chances / chances.sum(1, keepdims=True) for chances in each)
-    found[:, row, column] = fitted @ _CELLS, _quantile(fitted, 0.05), _quantile(cautious, 0.95)
-    own = found[:, rows, columns]
-    return np.stack([own[0], own.min(0), own.max(0)])
+    distances = np.empty((3, count))
+    for rows in slices(count, _AT_ONCE):
+        near = _usual(predicted[rows], width)
+        if_usual = near * likelihood(rows, seen.copies, angles)
+        if_outlier = likelihood(rows, seen.copies, 0 * angles)
+        fitted = (1 - share) * if_usual + share * _ANYWHERE * if_outlier
+        lower = fitted + near * flukes[rows, None] * if_outlier.max(1, keepdims=True)
+        # A second copy may add nothing to what a model learns of an outlier.
+        if_learned = likelihood(rows, seen.copies.clip(None, 1), 0 * angles)
+        upper = (1 - cautious) * if_usual + cautious * _ANYWHERE * if_learned
+        mistakes = fitted @ ndtr(-_CELLS / 2) / fitted.sum(1)
+        distances[:, rows] = -2 * ndtri(mistakes), _quantile(lower, 0.05), _quantile(upper, 0.95)
+    return np.stack([distances[0], distances.min(0), distances.max(0)])

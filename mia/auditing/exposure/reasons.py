@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mia.auditing.exposure.refits import Refits
 from mia.auditing.models.tasks import LARGE_ERROR, Labelled, UserSignal
 
 _FEW, _SHARE = 5, 0.01  # the most records that have a rare value, as a count and as a share
@@ -58,21 +57,20 @@ def rare_columns(inputs: Any) -> dict[str, np.ndarray]:
     return {"rare_in": names}
 
 
-def measured_reasons(members: Labelled, refits: Refits, rare_in: Any) -> np.ndarray | None:
+def measured_reasons(members: Labelled, outside: np.ndarray, rare_in: Any) -> np.ndarray | None:
     """Return the first that holds of each record: an extreme target, a target or label that the
-    refits without the record do not predict, and a rare value."""
+    refits without the record do not predict, and a rare value. `outside` has their mean signals."""
     if isinstance(members, UserSignal):
         return None
-    outside = refits.signals.mean(0, where=~refits.masks[..., None])
-    surprising, extreme = ~refits.tried, np.zeros_like(refits.tried)
+    extreme = np.zeros(len(outside), bool)
     if members.watches_residuals:
-        name, few = "surprising target", max(int(_SHARE * len(extreme)), 1)
+        name = "surprising target"
         is_off = np.abs(outside) > LARGE_ERROR * np.sqrt(np.square(outside).mean(0))
         for _, targets in pd.DataFrame(members.targets).items():
-            extreme |= _rarity(targets, few) < np.inf
+            extreme |= _rarity(targets, max(int(_SHARE * len(extreme)), 1)) < np.inf
     else:  # a label with less than an even share of the probability is not the prediction
-        name, others = "surprising label", len(members.classes) - 1 if members.classes else 1
+        name = "surprising label"
+        others = len(members.classes) - 1 if members.classes else 1
         is_off = outside < (-np.log(others) if members.has_margins else -1)
-    surprising[refits.tried] = is_off.any(1)
-    found = [extreme, surprising, np.broadcast_to(rare_in != "", extreme.shape)]
-    return np.select(found, ["extreme target", name, "rare value"], "neither")
+    holds = [extreme, is_off.any(1), np.broadcast_to(rare_in != "", extreme.shape)]
+    return np.select(holds, ["extreme target", name, "rare value"], "neither")

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from mia.auditing.exposure.refitter import Refitter
-from mia.auditing.models.tasks import Labelled
+from mia.auditing.models.tasks import Labelled, UserSignal
 from mia.auditing.notes import Kind, Note, caveat
 
 _MOST_FITS = 6
@@ -28,12 +28,13 @@ def recipe_notes(refitter: Refitter, members: Labelled, own: np.ndarray, seed: i
     noise includes the order's. One refit settles a recipe that is not random, and two most others.
     More are trained only while the model still seems unlike them.
     """
-    generator, count, signals = np.random.default_rng([seed, 3]), len(own), [own]
+    generator = np.random.default_rng([seed, 3])
+    is_raw = isinstance(members, UserSignal)  # its logarithm would magnify rounding error
+    signals = [own]
     for number in range(_MOST_FITS):
-        order = generator.permutation(count) if number else np.arange(count)
-        found = refitter.within(order).train(np.ones((1, count), bool), generator, "full refits")
-        signals.append(found.signals[0, order.argsort()])
-        model, *refits = members.bounded(np.array(signals))
+        order = generator.permutation(len(own)) if number else np.arange(len(own))
+        signals += refitter.train([order], [int(generator.integers(2**31))]).values()
+        model, *refits = np.array(signals) if is_raw else members.bounded(np.array(signals))
         gaps = np.array([_differences(model, refit, members) for refit in refits])
         noise = [_differences(*pair, members) for pair in combinations(refits, 2)]
         # A model that fits every record has residuals of mere rounding error.
@@ -45,7 +46,7 @@ def recipe_notes(refitter: Refitter, members: Labelled, own: np.ndarray, seed: i
         "The refits are not like your model: on all of these records they give other outputs, "
         "beyond their own noise. Either these are not its training records, or a part of its "
         "training is missing, such as weights, early stopping or an earlier model that it "
-        "continued. The numbers describe the refits, and your model may expose far more or less."
+        "continued. So they only order the records, and your model may expose others."
     )
     remedy = "Pass train=, a function that trains exactly as you did, or else fit_params=."
     return [caveat(Kind.RECIPE, differs, remedy)]

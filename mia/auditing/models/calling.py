@@ -40,7 +40,6 @@ class Caller:
         )
         self.truncated = 0
         self.unused: set[str] = set()  # columns that the model has no argument for
-        self._refused: set[str] = set()
 
     def split(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
         """Split a batch of three items or more into the model's arguments and the targets."""
@@ -83,20 +82,11 @@ class Caller:
         numbers = {key: value for key, value in inputs.items() if not _is_raw(value)}
         named = {key: value for key, value in inputs.items() if key in self._names}
         if self._takes_any_name and (named or not self._names):
-            named |= {key: value for key, value in numbers.items() if key not in self._refused}
+            named |= numbers
         if named:
             left = numbers.keys() - named.keys()  # one number per record is an index or the like
             self.unused |= {key for key in left if getattr(numbers[key], "ndim", 2) > 1}
-            try:
-                return self._model(**self._placed(named))
-            except TypeError as error:  # a wrapper passed a column on to a model that lacks it
-                extra = [
-                    key for key in named if f"unexpected keyword argument '{key}'" in str(error)
-                ]
-                if not extra or extra[0] in self._names:
-                    raise
-                self._refused.update(extra)
-                return self._call_by_name(inputs)
+            return self._model(**self._placed(named))
         if len(inputs) == 1 and isinstance(only := next(iter(inputs.values())), torch.Tensor):
             return self._model(self._placed(only))
         if self._names[:1] not in (["batch"], ["inputs"], ["data"], ["features"]):

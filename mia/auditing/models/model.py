@@ -1,14 +1,12 @@
 """All that the audit needs of a model, whatever framework it came from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from mia._arrays import as_array
 from mia.auditing.models.data import Data
 from mia.auditing.notes import Note
 
@@ -27,6 +25,7 @@ class LastLayer:
     ridge: float | str = "auto"  # a number, if the model states its penalty
     sparse: bool = False  # whether an L1 term is part of that penalty
     learned_by: str = "the layers before it"  # what may have made `features` from these records
+    frozen: bool = False  # whether there are layers before it, which training left as they were
     dual: bool = False  # whether it is to be scored through records × records
     solved: bool = False  # whether it was fitted alone, by a solver that seeks the minimum
     # From the signal's gradient in each record's outputs to the embedding tables before the layer.
@@ -46,11 +45,6 @@ class Lookups:
     def name(self, token: int) -> str:
         """Return a row's word if it is known, or else its number."""
         return self.word(token) if self.word else f"row {token} of {self.table}"
-
-    def part(self, rows: np.ndarray) -> "Lookups":
-        """Return the part for the records that the mask `rows` marks, numbered among them."""
-        # Those records must own every entry.
-        return replace(self, records=np.cumsum(rows)[self.records] - 1)
 
 
 @dataclass(frozen=True)
@@ -108,22 +102,6 @@ class Reading:
     texts: list[Text] = field(default_factory=list)  # of a language model
     shown: Callable[[int], Any] | None = None  # a record for the report, if not as `record` has it
     inputs: Callable[[], Any] = lambda: None  # all that the model was given, if it has columns
-
-    def part(self, rows: np.ndarray) -> "Reading":
-        """Return the part for the records that the mask `rows` marks, numbered among them."""
-        layer = self.layer and replace(self.layer, features=self.layer.features[rows])
-        if layer and (look_up := layer.look_up):
-
-            def among(directions: np.ndarray) -> tuple[list[Lookups], list[Note]]:
-                (whole := np.zeros(self.outputs.shape))[rows] = directions
-                tables, notes = look_up(whole)
-                return [table.part(rows) for table in tables], notes
-
-            layer.look_up = among
-        targets = None if self.targets is None else as_array(self.targets)[rows]
-        objective = replace(self.objective, sample_weight=None, predict=None)
-        kept = Reading(self.description, self.outputs[rows], targets, layer, objective)
-        return replace(kept, notes=self.notes, texts=list(compress(self.texts, rows)))
 
 
 class Model(Protocol):

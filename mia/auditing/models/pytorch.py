@@ -28,7 +28,7 @@ from mia.scores.records import check_size
 _RECORDS_READ_TWICE = 64
 _NO_GRADIENT = (
     "The embeddings are not measured, since no gradient reaches them ({}). Records with rare words "
-    "or categories may be far more exposed than the numbers say."
+    "or categories may be ranked far too low."
 )
 
 
@@ -160,9 +160,31 @@ class TorchModel:
             notes = _assumed(model, tables) if tables and self.initial is None else []
             return [replace(table, word=caller.word_in(table.table)) for table in tables], notes
 
-        if reading.layer and may_have_learned(model, unchanged):
+        if reading.layer and reading.layer.learned_by and _only_head(model, call, self.initial):
+            reading.layer.learned_by = ""
+            reading.layer.frozen = True
+        elif reading.layer and may_have_learned(model, unchanged):
             reading.layer.look_up = look_up
         return reading
+
+
+def _only_head(model: nn.Module, head: HeadCall, initial: Any) -> bool:
+    """Return whether `initial` shows that training changed nothing but the head.
+
+    Tensors are matched by value, since a wrapper or a new head renames those of a backbone.
+    """
+    state = initial.state_dict() if isinstance(initial, nn.Module) else initial or {}
+    before = [each for each in state.values() if torch.is_tensor(each)]
+
+    def is_unchanged(tensor: torch.Tensor) -> bool:
+        alike = (each for each in before if each.shape == tensor.shape)
+        copies = (each for each in alike if each.data_ptr() != tensor.data_ptr())
+        return any(torch.equal(each.to(tensor), tensor) for each in copies)
+
+    if is_unchanged(head.layer.weight):
+        raise ValueError("initial has the trained head. Pass a copy.deepcopy from before training.")
+    others = (t for name, t in model.state_dict().items() if not name.startswith(f"{head.name}."))
+    return bool(before) and all(torch.is_tensor(each) and is_unchanged(each) for each in others)
 
 
 def _looked_up(
@@ -198,7 +220,7 @@ def _assumed(model: nn.Module, tables: list[Lookups]) -> list[Note]:
     listed = ", ".join(names) if len(names) <= 3 else f"{', '.join(names[:3])} and others"
     note = (
         f"The embeddings in {listed} were taken to have been trained on these records. If they "
-        "were not, the numbers and their order overstate rare words and categories."
+        "were not, the order overstates rare words and categories."
     )
     remedy = "To show which were trained, pass initial=, the network before training."
     if frozen >= set(names):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.metrics import r2_score, roc_auc_score
 
 from mia._arrays import as_array, slices
@@ -74,8 +74,8 @@ class Labelled(ABC):
         return self.sample_weight
 
     @abstractmethod
-    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
-        """Return what training on a record raises. `units` rescales a regression's outputs."""
+    def signals(self) -> np.ndarray:
+        """Return what training on a record raises."""
 
     def watched(self) -> np.ndarray:
         """Return records × signals: all that LiRA watches."""
@@ -84,6 +84,10 @@ class Labelled(ABC):
     def bounded(self, watched: np.ndarray) -> np.ndarray:
         """Return several models' watched signals, with any infinite odds made finite."""
         return watched
+
+    def saturated(self, watched: np.ndarray, is_out: np.ndarray) -> np.ndarray:
+        """Mark the records whose signal was lost to rounding or clipping, in several models."""
+        return np.zeros(len(self.targets), bool)
 
     def class_table(self) -> Any:
         """Return a sparse table of records × classes, or None if the task has no classes."""
@@ -115,14 +119,28 @@ class UserSignal(Labelled):
 
     task = "signal"
 
-    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+    def signals(self) -> np.ndarray:
         return self.reading.outputs[:, 0]
+
+    def bounded(self, watched: np.ndarray) -> np.ndarray:
+        """Return a probability's log-odds or a loss's logarithm, which are nearer to Gaussian."""
+        if watched.min() < 0 < watched.max():
+            return watched
+        sizes = np.abs(watched)
+        with np.errstate(divide="ignore"):
+            return bounded(logit(sizes) if sizes.max() <= 1 else np.log(sizes))
+
+    def saturated(self, watched: np.ndarray, is_out: np.ndarray) -> np.ndarray:
+        at_limits = np.stack([watched == watched.min(), watched == watched.max()]).all(3)
+        mostly = [2 * (at_limits & side).sum(1) > side.sum(0) for side in (is_out, ~is_out)]
+        return np.asarray((mostly[0] & mostly[1]).any(0))
 
 
 class Language(UserSignal):
     """A causal language model. The signal is the mean log-probability of a text's tokens."""
 
     task = "language"
+    bounded, saturated = Labelled.bounded, Labelled.saturated
 
     def columns(self) -> Columns:
         return {
@@ -141,9 +159,8 @@ class Regression(Labelled):
     task = loss = "regression"
     has_margins, watches_residuals = False, True
 
-    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
-        errors = residual(self.reading.outputs, self.targets)
-        return np.asarray(-np.linalg.norm(errors if units is None else errors @ units, axis=1))
+    def signals(self) -> np.ndarray:
+        return np.asarray(-np.linalg.norm(self.watched(), axis=1))
 
     def watched(self) -> np.ndarray:
         return residual(self.reading.outputs, self.targets)
@@ -191,7 +208,7 @@ class Classification(Labelled):
         own = (1 - smoothing) * by_class[self.labels] + smoothing * by_class.mean()
         return np.asarray(own if self.sample_weight is None else own * self.sample_weight)
 
-    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+    def signals(self) -> np.ndarray:
         parts = slices(len(self.labels), 4096)
         return np.concatenate([margin(self.reading.outputs[p], self.labels[p]) for p in parts])
 
@@ -236,8 +253,8 @@ class LeastSquaresClassification(Classification):
 
     loss, has_margins = "regression", False
 
-    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
-        return Regression(self.reading, self.targets, None, []).signals(units)
+    def signals(self) -> np.ndarray:
+        return Regression(self.reading, self.targets, None, []).signals()
 
 
 class SeveralLabels(Labelled):
@@ -259,7 +276,7 @@ class SeveralLabels(Labelled):
             )
         return parts
 
-    def signals(self, units: np.ndarray | None = None) -> np.ndarray:
+    def signals(self) -> np.ndarray:
         return np.asarray((2.0 * self.targets - 1) * self.reading.outputs)
 
     def bounded(self, watched: np.ndarray) -> np.ndarray:

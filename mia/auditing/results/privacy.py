@@ -18,23 +18,22 @@ _NOTES = {
 
 
 def under_claim(
-    table: pd.DataFrame, info: dict[str, Any], rates: Rates, sizes: np.ndarray, is_measured: bool
+    table: pd.DataFrame, info: dict[str, Any], rates: Rates, sizes: np.ndarray, sees_noise: bool
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Cap the rates at what the claimed ε allows, unless the audit shows more than that.
 
-    `sizes` has the rows of each row's person, or its copies. An estimate `is_measured` if it takes
-    the noise of training into account. ``info["privacy"]`` gets one of the keys of `_NOTES`.
+    `sizes` has the rows of each row's person, or its copies. An estimate `sees_noise` if it takes
+    that of training into account. ``info["privacy"]`` gets one of the keys of `_NOTES`.
     """
     if rates.epsilon is None:
         return table, info
     unit = OF_PERSON if "person" in table else ""
     most = np.maximum(rates.most(sizes)["attack_accuracy"], _CHANCE)
-    has_others = is_measured or bool(info["gain_source"])  # a holdout shows a network's mean risk
     standing = "claimed"
-    if is_measured and (table[f"{unit}attack_accuracy"] > most).any():
+    if sees_noise and (table[f"{unit}attack_accuracy"] > most).any():
         standing = "doubted"
     if (
-        (has_others and (table[f"{unit}accuracy_low"] > most).any())
+        (sees_noise and (table[f"{unit}accuracy_low"] > most).any())
         or info.get("attack", {}).get("accuracy_low", 0) > most.max()
         or table["revealed"].any()
     ):

@@ -1,7 +1,6 @@
 """The facts by which a reader knows what was audited, and how far to trust that kind of audit."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from mia.auditing.models.inputs import content
 from mia.auditing.models.tasks import Labelled
 
 _SAMPLED = 256  # records of a data set that would have to be decoded again
-TRACK_RECORD = Path(__file__).with_name("track_record.json")
 
 
 def fingerprint(inputs: Any, members: Labelled) -> dict[str, str]:
@@ -42,10 +40,3 @@ def file_fingerprint(path: Path) -> dict[str, str]:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return {"fingerprint": digest, "fingerprint_of": f"the file {path.name}"}
-
-
-def track_record(kind: str | None, has_people: bool) -> dict[str, Any] | None:
-    """Return how far audits of a `kind` were from a real attack in the book's runs, if measured."""
-    measured = json.loads(TRACK_RECORD.read_text(encoding="utf-8"))
-    found: dict[str, Any] | None = measured.get(f"people, {kind}" if has_people else kind)
-    return found

@@ -14,16 +14,17 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mia._extras import require
 from mia._wording import counted, plural
+from mia.auditing.exposure.estimate import DERIVED, RANKED
 from mia.auditing.models.model import Marked
 from mia.auditing.models.tasks import LARGE_ERROR
 from mia.auditing.results import words
 from mia.auditing.results.breakdowns import breakdown
-from mia.auditing.results.gate import ABOVE, Verdict
+from mia.auditing.results.gate import ABOVE
 from mia.auditing.results.units import ranking, records, units
+from mia.auditing.results.verdict import Verdict
 
 UNUSUAL = 2  # times the mean leverage
 _LISTED = 15
-_ATTACKS = ("attack", "shadows")  # the estimators that are real attacks
 _LONGEST_TEXT = 600
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -34,25 +35,29 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters |= {"percent": "{:.1%}".format, "counted": counted, "plural": plural}
 TEMPLATES.filters |= {"interval": words.interval, "reason": words.reason}
-# An estimate is never shown as a certainty.
-TEMPLATES.filters["chance"] = lambda share: (
-    f"{words.percent_up(share)}%" if share <= 0.99 else "over 99%"
-)
-TEMPLATES.filters["rate"] = lambda share: f"{share:.1%}" if share <= 0.99 else "over 99%"
+
+
+def _rate(share: float, written: Callable[[float], str]) -> str:
+    """Write a share, and never as a certainty."""
+    return "not known" if np.isnan(share) else written(share) if share <= 0.99 else "over 99%"
+
+
+TEMPLATES.filters["chance"] = lambda share: _rate(share, lambda s: f"{words.percent_up(s)}%")
+TEMPLATES.filters["rate"] = lambda share: _rate(share, "{:.1%}".format)
 
 
 def _bars(accuracy: pd.Series, above: float) -> list[dict[str, Any]]:
     edges = np.arange(50, 101, 5)
     counts, over = (
         np.histogram((100 * some).clip(50, 100), edges)[0]
-        for some in (accuracy, accuracy[accuracy > above])
+        for some in (accuracy.dropna(), accuracy[accuracy > above])
     )
     return [
         {
             "low": low,
             "count": count,
             "label": f"{count:,}" if count < 10_000 else f"{count / 1000:,.0f}k",
-            "height": max(np.sqrt(count / counts.max()), 0.03),
+            "height": max(np.sqrt(count / max(counts.max(), 1)), 0.03),
             "over": high / max(count, 1),
         }
         for low, count, high in zip(edges, counts, over, strict=False)
@@ -118,14 +123,13 @@ def _context(
         "info": info,
         "unit": own.name,
         "headline": words.headline(own, above, info),
-        "method": words.method(info),
-        "error": words.measured_error(info, own.name),
+        "evidence": words.evidence(info),
         "confirmation": words.confirmation(info),
-        "rate_doubt": words.rate_doubt(info),
+        "is_rate_rough": info["evidence"] != DERIVED,
         "notes": words.plain_notes(info),
         "attacks": words.attack_rows(info),
-        "only_attack": info.get("estimator") == "attack",
-        "was_attacked": bool(info.get("full_size_refits") or info.get("estimator") in _ATTACKS),
+        "is_ranked": info["evidence"] == RANKED,
+        "has_caught": "caught" in table,
         "explained": "reason" in table,
         "people": _rows(own.table, ranking(own.table)[:count]) if own.name == "person" else [],
         "top": _rows(table, ranking(table)[:count]),
@@ -184,15 +188,10 @@ def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
     own = units(_for_readers(table, info, info.get("above", ABOVE)))
     top = own.table.iloc[ranking(own.table)[:5]]
     risks = ["attack_accuracy", "accuracy_low", "accuracy_high", "reason", "rare_in"]
-    top = top.filter(
-        [
-            "records",
-            "copies",
-            *(["p_value", "caught"] if info.get("estimator") == "attack" else risks),
-        ]
-    )
+    if info["evidence"] == RANKED:
+        risks = ["separation", "p_value", "caught", "reason", "rare_in"]
+    top = top.filter(["records", "copies", *risks])
     attacks = ["; ".join(f"{k}: {v}" for k, v in row.items()) for row in words.attack_rows(info)]
-    trust = [words.method(info), words.measured_error(info, own.name), words.confirmation(info)]
 
     def listed(notes: list[str], mark: str) -> str:
         return "\n".join(
@@ -200,10 +199,10 @@ def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
         )
 
     parts = [
-        textwrap.fill(f"Audit of {info['model']}.", 78),
+        textwrap.fill(f"{words.evidence(info)} Audit of {info['model']}.", 78),
         listed(info["caveats"], "!"),
         textwrap.fill(words.headline(own, info.get("above", ABOVE), info), 78),
         top.to_string(formatters={"p_value": "{:.2g}".format}, float_format="{:.3f}".format),
-        listed(attacks + trust + words.plain_notes(info), "-"),
+        listed([*attacks, words.confirmation(info), *words.plain_notes(info)], "-"),
     ]
     return "\n\n".join(filter(None, parts))

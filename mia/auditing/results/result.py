@@ -12,8 +12,8 @@ from mia._version import __version__
 from mia.auditing.exposure.law import Rates
 from mia.auditing.notes import Note
 from mia.auditing.results import report, storage, units
-from mia.auditing.results.gate import Verdict, judge
 from mia.auditing.results.signals import audit_signals
+from mia.auditing.results.verdict import Verdict, judge
 
 SUFFIXES = (".csv", ".parquet", ".json", ".html")
 
@@ -34,7 +34,8 @@ class Audit:
     ----------
     table : pandas.DataFrame
         One row per record, in the data's order: the columns of `mia.score`; ``accuracy_low`` and
-        ``accuracy_high``, a 90% interval for ``attack_accuracy``; whether it is ``revealed``
+        ``accuracy_high``, a 90% interval for ``attack_accuracy``; ``separation``, which orders the
+        records where that is equal or missing; whether it is ``revealed``
         for certain; a ``reason``; ``copy_of``, the position of its record's first row, if any has
         copies; for a classifier ``label`` and ``prediction``; and ``group`` if groups were given. A
         model with no last layer lacks the paper's scores. Refits add ``rare_in``, a column in which
@@ -46,6 +47,7 @@ class Audit:
         interval and ``true_positive_rate``, and the accuracy of their ``highest_record``.
     info : dict
         The ``model``, ``task``, ``fpr``, ``date`` and the data's ``fingerprint``; the
+        ``evidence``, which is "derived", "measured" or "ranked"; the
         ``estimator`` and the number of ``refits``; a last layer's ``ridge`` and ``method``; the
         ``quality`` and any ``attack`` on a holdout; and ``notes`` on anything that was assumed or
         looked wrong. Those that put the numbers in doubt come first, and are also in ``caveats``.
@@ -65,7 +67,8 @@ class Audit:
     def top(self, count: int = 10) -> pd.DataFrame:
         """Return the rows of the `count` most exposed records, the most exposed first.
 
-        Revealed records come before all others, and a record with copies is listed once.
+        Revealed records come before all others, and a record with copies is listed once. A ranked
+        audit has no accuracies, and its order is that of ``separation``.
         """
         return self.table.iloc[units.ranking(self.table)[:count]]
 
@@ -86,6 +89,7 @@ class Audit:
             A count, or a share such as ``"1%"``, which is rounded down.
         accept_too_low : bool
             Pass if the estimates meet the policy, whatever their intervals and the caveats say.
+            A ranked audit has no estimates, and cannot pass in this way.
 
         Returns
         -------
@@ -145,8 +149,9 @@ class Audit:
 
         Parameters
         ----------
-        signals : array of shape (models, records)
-            What an attacker watches, such as the logit of the record's label, or its loss.
+        signals : array of shape (models, records), or (models, records, augmentations)
+            What an attacker watches, such as the logit of the record's label, or its loss. If its
+            first two axes are those of `members` swapped, the shorter one is taken for the models.
         members : boolean array of shape (models, records)
             Whether the model was trained on the record. Each must have had a random part of them.
         ids, person : array, optional

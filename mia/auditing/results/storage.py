@@ -126,7 +126,7 @@ def _restored_table(header: dict[str, Any], path: Path) -> pd.DataFrame:
     for name in flat:
         if is_json or types.get(name) == "integer":
             flat[name] = _restored(flat[name], types.get(name, ""))
-    if not flat["attack_accuracy"].between(0, 1).all():
+    if not flat["attack_accuracy"].dropna().between(0, 1).all():
         raise ValueError("an attack_accuracy is no fraction")
     names = header.get("index_names", header["index"])
     return flat.set_index(header["index"]).rename_axis(names)

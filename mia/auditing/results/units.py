@@ -56,7 +56,7 @@ def ranking(table: pd.DataFrame) -> np.ndarray:
     Revealed records come first, and a second score breaks ties.
     """
     second = table["separation" if "separation" in table else "newton"]
-    keys = second, table["attack_accuracy"], table["revealed"]
+    keys = second, table["attack_accuracy"].fillna(0), table["revealed"]
     order = np.lexsort([-key.to_numpy(float) for key in keys])
     is_whole = "copy_of" in table and "copies" not in table
     return order[table["copy_of"].to_numpy()[order] == order] if is_whole else order

@@ -4,20 +4,30 @@ from typing import Any
 
 import pandas as pd
 
-from mia.auditing.notes import unmeasured_layers
+from mia.auditing.exposure.estimate import DERIVED, MEASURED, RANKED
 from mia.auditing.results.units import OF_PERSON
 
 _AUDIT_AGAIN = "An earlier release saved this audit, and {}. Audit again to decide it."
+_FROM_ONE_NETWORK = (
+    "An earlier release estimated the accuracies in this audit's table from one network, and such "
+    "numbers can be far too low. Use only their order."
+)
 
 
 def upgraded(table: pd.DataFrame, info: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return an audit of format 1, 2 or 3 with all that format 4 has."""
-    is_unseen = info.get("learned_features") and not info.get("gain_source")
-    caveats = [str(unmeasured_layers("the layers before it"))] if is_unseen else []
-    info = {"caveats": caveats, "estimator": "last layer", "can_pass": True, **info}
-    info = {"too_low": info["caveats"], "release": None, "named_columns": [], **info}
-    if record := info.get("track_record"):
-        info["track_record"] = {"held_out": 0, **record}
+    defaults = {"caveats": [], "estimator": "last layer", "can_pass": True, "refits": 0}
+    info = defaults | {"release": None, "named_columns": []} | info
+    info.setdefault("too_low", info["caveats"])
+    if info["estimator"] in ("refits", "shadows"):
+        info["evidence"] = MEASURED
+    elif info["estimator"] == "attack":
+        info |= {"evidence": RANKED, "ranked_by": info["attack"]["best"]}
+    elif info.get("learned_features"):
+        info |= {"evidence": RANKED, "ranked_by": f"the model's {info['estimator']}"}
+        info |= {key: [*info[key], _FROM_ONE_NETWORK] for key in ("caveats", "too_low")}
+    else:
+        info["evidence"] = DERIVED
     table, flaw = table.assign(revealed=False), ""
     if info.get("ridge_source") == "inferred" and not info.get("full_size_refits"):
         flaw = "its intervals rest on a penalty that training may not have had"

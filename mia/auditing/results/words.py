@@ -5,6 +5,7 @@ from math import ceil, floor
 from typing import Any
 
 from mia._wording import counted, plural
+from mia.auditing.exposure.estimate import DERIVED, RANKED
 from mia.auditing.exposure.holdout_attack import RATES
 from mia.auditing.results.units import Units
 
@@ -109,25 +110,34 @@ def headline(units: Units, above: float, info: Mapping[str, Any]) -> str:
     """Return the audit's main finding, in a few sentences."""
     count, unit = units.table["revealed"].sum(), units.name
     certain = (
-        f"The model reveals {counted(count, unit)} for certain, whatever the rates below say. "
+        f"The model reveals {counted(count, unit)} for certain, whatever else this audit says. "
     )
     everyone = f" The model memorises most {plural(unit)}, and not just unusual ones."
-    is_general = memorises(units, above) and info["estimator"] != "attack"
+    is_general = memorises(units, above) and info["evidence"] != RANKED
     return (
         (certain if count else "") + _rates(units, above, info) + (everyone if is_general else "")
     )
 
 
+def _only_ranked(units: Units, info: Mapping[str, Any]) -> str:
+    order = (
+        f"No {units.name} has an attack accuracy here, and one that is ranked low may still be "
+        f"exposed. {info.get('to_decide', '')}"
+    )
+    if "attack" not in info:
+        return order.strip()
+    return (
+        f"Asked whether a record was in the training set, a real attack was right "
+        f"{_in_100(info['attack']['accuracy'])} times in 100, over all records. A coin toss gives "
+        f"50, and an attacker who trains models like yours usually does far better. {order}"
+    ).strip()
+
+
 def _rates(units: Units, above: float, info: Mapping[str, Any]) -> str:
-    table, unit = units.table, units.name
+    if info["evidence"] == RANKED:
+        return _only_ranked(units, info)
+    table, unit = units
     accuracy = table["attack_accuracy"]
-    if info.get("estimator") == "attack":
-        return (
-            f"Asked whether a record was in the training set, a real attack was right "
-            f"{_in_100(info['attack']['accuracy'])} times in 100, over all records. A coin toss "
-            f"gives 50. Set to accuse at most {100 * info['fpr']:g} in 100 outsiders, it caught "
-            f"{counted(table['caught'].sum(), 'training record')}."
-        )
     high, possible = ((table[n] > above).sum() for n in (accuracy.name, "accuracy_high"))
     ends = interval(table.iloc[accuracy.argmax()].to_dict())
     more = f", and {possible - high:,}{' more' if high else ''} may be" if possible > high else ""
@@ -140,70 +150,33 @@ def _rates(units: Units, above: float, info: Mapping[str, Any]) -> str:
     )
 
 
-def method(info: Mapping[str, Any]) -> str:
-    """Return a sentence on which estimator gave the numbers."""
-    name, source = info["estimator"], info.get("gain_source")
-    refitted = f"{info.get('refits')} refits of the model, on parts of its records"
-    if full := info.get("full_size_refits"):
-        what = "the model's last layer, and their intervals from " if name == "last layer" else ""
-        return f"The numbers come from {what}an attack on {full} refits of the model's full size."
-    seen = "the model's last layer"
-    seen = f"{seen} and its embeddings" if info.get("tables") else seen
-    if not source:
-        alone = f"{seen}, with no further training"
-        bases = {"last layer": alone, "last layer and embeddings": alone, "refits": refitted}
-        best = info.get("attack", {}).get("best")
-        bases["attack"] = f"attacks on your model, and the records are ranked by {best}"
-        bases["shadows"] = f"an attack on your {info.get('shadows')} shadow models"
-        return f"The numbers come from {bases.get(name, name)}."
-    parts = [seen]
-    parts += [f"with the mean risk set by {source}"] if source != "refits" else []
-    parts += [f"and from {refitted}"] if info.get("refits") else []
-    return f"The numbers come from {', '.join(parts)}."
-
-
-def measured_error(info: Mapping[str, Any], unit: str) -> str:
-    """Return a sentence on how this kind of audit did against real attacks."""
-    if info.get("estimator") == "attack":
-        return f"These attacks treat all records alike, and cannot show that any {unit} is safe."
-    if not (record := info.get("track_record")):
-        return f"For {plural(unit)}, the error of this kind of audit has not been measured."
-    low, high = (round(100 * max(error, 0)) for error in (-record["low"], record["high"]))
-    cases, held_out = record["cases"], record["held_out"]
-    seen = f" We developed the method on {f'{cases - held_out} of' if held_out else 'all of'} them."
-    return (
-        f"We compared this kind of audit with a real attack on {counted(cases, 'model')}."
-        f"{seen} For groups of {plural(unit)} with similar risk, it "
-        f"was at most {low} in 100 too low, and at most {high} too high. A single {unit} can be "
-        "further off."
-    )
-
-
-def rate_doubt(info: Mapping[str, Any]) -> str:
-    """Return why the true-positive rate is only a rough guide. Empty where it was validated."""
-    error = (info.get("track_record") or {}).get("rate")
-    if error is None or info["fpr"] != info["track_record"]["fpr"]:
-        return "It has not been checked at this rate of false alarms, for this kind of model."
-    missed = f"For this kind of model it was off by up to {100 * error:.0f} in 100."
-    return missed if error > TOLERANCE else ""
+def evidence(info: Mapping[str, Any]) -> str:
+    """Return a sentence on what the audit rests on."""
+    if info["evidence"] == DERIVED:
+        return "Derived from the model's last layer, which is all that was fitted."
+    if info["evidence"] == RANKED:
+        return f"Ranked by {info['ranked_by']}, with no accuracy for any record."
+    if info["estimator"] == "shadows":
+        return f"Measured on your {info['shadows']} shadow models."
+    return f"Measured on {info['refits']} refits of the model."
 
 
 def confirmation(info: Mapping[str, Any]) -> str:
-    """Return what a real attack said of the audit. Empty if none was run."""
-    if not (found := info.get("verification")):
+    """Return what further refits said of the first estimate. Empty if none were trained."""
+    if not (check := info.get("verification")) or not check["bands"]:
         return ""
-    worst = max(found["bands"], key=lambda band: abs(band["predicted"] - band["measured"]))
+    worst = max(check["bands"], key=lambda band: abs(band["predicted"] - band["measured"]))
     gap = worst["predicted"] - worst["measured"]
-    attack = f"A real attack on {found['shadows']} models of the same recipe, at half the size,"
-    if info.get("full_size_refits") and not found["missed"]:
-        attack = f"As a check on the first estimate alone, a{attack[1:]}"
-    if found["confirmed"]:
-        return f"{attack} confirmed their audits, to within {100 * abs(gap):.1f} in 100."
-    if missed := found.get("missed"):
-        return f"{attack} did not confirm their audits: for {missed:,} they were clearly too low."
+    attack = f"A real attack on {check['shadows']} further models of the same recipe"
+    if check["confirmed"]:
+        return f"{attack} confirmed the first estimate, to within {100 * abs(gap):.1f} in 100."
+    if missed := check.get("missed"):
+        return (
+            f"{attack} did not confirm the first estimate: for {missed:,} it was clearly too low."
+        )
     return (
-        f"{attack} did not confirm their audits to within {100 * TOLERANCE:.0f} in 100. At worst "
-        f"({worst['band']}) they were {100 * abs(gap):.1f} too {'high' if gap > 0 else 'low'}, "
+        f"{attack} did not confirm the first estimate to within {100 * TOLERANCE:.0f} in 100. At "
+        f"worst ({worst['band']}) it was {100 * abs(gap):.1f} too {'high' if gap > 0 else 'low'}, "
         f"give or take {100 * worst['error']:.1f}."
     )
 
@@ -211,6 +184,6 @@ def confirmation(info: Mapping[str, Any]) -> str:
 def plain_notes(info: Mapping[str, Any]) -> list[str]:
     """Return the notes that are not caveats."""
     notes = [note for note in info["notes"] if note not in info["caveats"]]
-    if info.get("gain_source") == "held-out records" or "attack" in info:
+    if "attack" in info:
         notes.append("Held-out records from another source or period would overstate the risk.")
     return notes

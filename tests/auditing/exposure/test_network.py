@@ -5,15 +5,15 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from mia.auditing.exposure.contrast import contrast
+from mia.auditing.exposure.network import TUNING, RoughLaw
 from scipy.stats import norm
 from sklearn.ensemble import RandomForestClassifier
 from torch import nn
 
 import mia
 from mia.attacks import lira, spearman, success_rate
-from mia.auditing.exposure.contrast import contrast
 from mia.auditing.exposure.law import accuracy
-from mia.auditing.exposure.network import TUNING, RoughLaw
 
 RNG = np.random.default_rng(0)
 TOKENS = torch.tensor(RNG.zipf(1.35, (800, 4)) % 1500)

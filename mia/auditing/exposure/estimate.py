@@ -1,0 +1,67 @@
+"""What each kind of evidence gives: risks with their intervals, or only an order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from mia.auditing.notes import Note
+
+DERIVED, MEASURED, RANKED = "derived", "measured", "ranked"
+
+
+def distance_of(accuracy: Any) -> np.ndarray:
+    """Return the distance between two Gaussians of unit variance that gives this accuracy."""
+    return np.asarray(2 * ndtri(np.clip(accuracy, 0.5, 0.9999)))
+
+
+class Widening(NamedTuple):
+    """An allowance for what an estimator cannot see: each end's distance d becomes factor × d ∓
+    margin. We chose these on the development cases of ``mia benchmark gate``, which tests them."""
+
+    low_factor: float
+    low_margin: float
+    high_factor: float
+    high_margin: float
+
+    def interval(self, low: np.ndarray, high: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the ends of the accuracy's interval, from those of the distance's."""
+        low = np.maximum(self.low_factor * low - self.low_margin, 0)
+        high = np.maximum(self.high_factor * high + self.high_margin, high)
+        return {"accuracy_low": ndtr(low / 2), "accuracy_high": ndtr(high / 2)}
+
+
+UNKNOWN = {
+    "attack_accuracy": np.nan,
+    "accuracy_low": 0.5,
+    "accuracy_high": 1.0,
+    "true_positive_rate": np.nan,
+}
+RISKS = [*UNKNOWN, "separation"]  # the last orders the records where the first cannot
+
+
+def only_order(separation: Any) -> pd.DataFrame:
+    """Return risks of which nothing is known but their order."""
+    return pd.DataFrame(UNKNOWN | {"separation": separation})
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The `RISKS` of each record, and all else that a report needs."""
+
+    evidence: str
+    records: pd.DataFrame
+    people: pd.DataFrame | None  # or records with their copies
+    facts: dict[str, Any]  # for `Audit.info`
+    notes: list[Note] = field(default_factory=list)
+    columns: dict[str, np.ndarray] = field(default_factory=dict)  # further scores of each record
+    reasons: np.ndarray | None = None  # why each record is exposed, or ""
+    tokens: Callable[[int], list[str]] | None = None  # a record's rare ones, by its row
+
+    @property
+    def units(self) -> pd.DataFrame:
+        """The risks of what is in or out of a model as a whole."""
+        return self.records if self.people is None else self.people

@@ -1,0 +1,53 @@
+"""How often each refit trains on each unit: a record with its copies, or a person.
+
+A unit is in a quarter of the refits twice, in half once, and in a quarter not at all. Those are the
+chances in a random half of a pool that holds each unit twice. So the refits have the full size, and
+vary as much as shadow models on halves of a pool do. The usual bootstrap has twice that variance,
+and would understate the risk.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, repeat
+
+import numpy as np
+from scipy import sparse
+
+from mia.auditing.models.tasks import Classification, Labelled
+
+_CYCLE = np.array([0, 1, 2, 1], np.int8)  # neighbours differ by one, so two refits show a shift
+
+
+def strata(members: Labelled) -> np.ndarray:
+    """Return a class number for each unit. A unit with several classes gets its rarest."""
+    if isinstance(members, Classification) and members.people is None:
+        return members.labels
+    if (values := members.class_table()) is None:
+        return np.zeros(members.units.max() + 1, int)
+    owners = sparse.eye_array(members.units.max() + 1, format="csr")[members.units]
+    values = (owners.T @ values) > 0
+    counts = values.sum(0)
+    rarest = (values * (1 / np.maximum(counts, 1))).tocsr().argmax(1)
+    return np.asarray(np.where(alone(rarest) & (counts[rarest] > 1), counts.argmax(), rarest))
+
+
+def alone(labels: np.ndarray) -> np.ndarray:
+    """Mark the records that are the only ones of their class. Every refit trains on them."""
+    return np.asarray(np.bincount(labels)[labels] == 1)
+
+
+def resamples(labels: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Yield, for one refit after another, how often it trains on each unit. None lacks a class.
+
+    The shares are exact within each block of refits. That makes the errors in a block cancel, which
+    adds to the noise of a shift, so only the first blocks are short.
+    """
+    generator = np.random.default_rng([seed, 2])
+    for block, size in enumerate(chain([4, 4, 8], repeat(16))):
+        starts = generator.integers(4, size=len(labels))
+        counts = _CYCLE[(np.arange(size)[:, None] + starts) % 4]
+        if block:
+            counts = generator.permuted(counts, axis=0)
+        order = np.lexsort((generator.random(len(labels)), labels))
+        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+            counts[:, rows[0]] = 2 - counts[:, rows[1]] if len(rows) > 1 else 1
+        yield from counts
