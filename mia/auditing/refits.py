@@ -30,7 +30,7 @@ _WHOLE_PEOPLE = Note(
 def _confirmed(risks: pd.DataFrame, derived: pd.DataFrame) -> pd.DataFrame:
     """Keep the `derived` rates wherever the measured interval holds them. They have no noise."""
     high = np.maximum(risks["accuracy_high"], derived["least_high"])
-    risks = risks.assign(accuracy_high=high)
+    risks = risks.assign(accuracy_high=high, least_high=derived["least_high"])
     holds = derived["attack_accuracy"].between(risks["accuracy_low"], high)
     rates = ["attack_accuracy", "true_positive_rate"]
     risks.loc[holds, rates] = derived.loc[holds, rates]

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from mia._wording import duration
 from mia.auditing.exposure.estimate import DERIVED, Estimate, distance_of
 from mia.auditing.exposure.measured import LEAST_SIDE, NO_SHIFT
@@ -34,7 +36,8 @@ def _is_stuck(estimate: Estimate, above: float) -> bool:
     highest = distance_of(estimate.units["attack_accuracy"].max())
     low, high = RESAMPLING.interval(highest, highest).values()
     count = estimate.facts["refits"]
-    return bool(count >= TOTALS[-1] or (count >= _TELLING and low <= above < high))
+    is_open = low <= above < max(high, estimate.units.get("least_high", np.zeros(1)).max())
+    return bool(count >= TOTALS[-1] or (count >= _TELLING and is_open))
 
 
 def _advice(refits: Refits, estimate: Estimate, above: float) -> str:
@@ -104,7 +107,7 @@ def decided(job: Job, members: Labelled, first: Estimate, build: Build, shadows:
         if not has_fallback:
             raise RefitError(
                 f"This model can only be audited by refits, or by an attack. {obstacle} Allow "
-                "refits, or with signal= pass holdout=, records of the same source that it never saw."
+                "refits, or with signal= pass holdout=, records of its source that it never saw."
             )
         how = obstacle or "Audit again with refits=64."
         result.info["to_decide"] = f"Refits can measure it, each as slow as your training. {how}"

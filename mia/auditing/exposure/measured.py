@@ -40,16 +40,19 @@ def _distances(
     seen: Separations,
     prior: np.ndarray,
 ) -> np.ndarray:
-    """Return 3 × units: each one's distance, and the ends of its 90% interval.
+    """Return 4 × units: each one's distance, the ends of its 90% interval, and for ties in the
+    first, the length of its single signals' distances.
 
     `signals` is models × signals, `counts` is models × units, and `owners` has each signal's unit.
     The attacker takes the best of a unit's single signals, their standardised sum, and a sum that
     weighs each by its shift in the models that have the unit twice, and takes no other part.
     """
+    singles = posterior(seen, prior[owners])
+    lengths = np.sqrt(np.bincount(owners, singles[0] ** 2))
     best = np.zeros((len(prior), 3))
-    np.maximum.at(best, owners, posterior(seen, prior[owners]).T)
+    np.maximum.at(best, owners, singles.T)
     if len(owners) == len(best):
-        return best.T
+        return np.vstack([best.T, lengths])
     summing = sparse.eye_array(len(best), format="csr")[owners]
     scaled = (signals - signals.mean(0)) / np.where(seen.spread > 0, seen.spread, np.inf)
     sums = [separations((scaled * seen.signs) @ summing, counts)]
@@ -59,7 +62,7 @@ def _distances(
         weighted = (scaled * z**3 / (z**2 + _DOUBT)) @ summing
         others = np.argsort(is_twice, 0, kind="stable")[: -is_twice.sum(0).max()]
         sums.append(separations(*(np.take_along_axis(a, others, 0) for a in (weighted, counts))))
-    return np.max([best.T, *(posterior(each, prior) for each in sums)], 0)
+    return np.vstack([np.max([best.T, *(posterior(each, prior) for each in sums)], 0), lengths])
 
 
 def _training_notes(seen: Separations, has_repeats: bool) -> list[Note]:
@@ -102,11 +105,11 @@ def measured(
         known, firsts, owners = np.unique(units[of_signals], True, True)
         own_counts = counts[:, of_signals[firsts]]
         order = prior["separation"].to_numpy()[known]
-        distance, low, high = _distances(flat, own_counts, owners, seen, order)
+        distance, low, high, lengths = _distances(flat, own_counts, owners, seen, order)
         table = pd.DataFrame(widening.interval(low, high), known).assign(
             attack_accuracy=ndtr(distance / 2),
             true_positive_rate=ndtr(distance + ndtri(fpr)),
-            separation=distance,
+            separation=lengths,
         )
         table = table[RISKS].reindex(prior.index).fillna(only_order(0 * prior["separation"]))
         is_short = is_saturated | (can_pass & (sides < LEAST_SIDE))

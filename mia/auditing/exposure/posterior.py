@@ -5,7 +5,7 @@ that prediction, and a share of outliers anywhere. The chapter on refits derives
 """
 
 import numpy as np
-from scipy.special import comb, i0e, ndtr, ndtri
+from scipy.special import betaincinv, comb, i0e, ndtr, ndtri
 from scipy.stats import rankdata
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import PolynomialFeatures
@@ -64,6 +64,22 @@ def _quantile(weights: np.ndarray, level: float) -> np.ndarray:
     return np.asarray(filled.clip(0, 1) @ np.diff(_EDGES))
 
 
+def _with_ties(distances: np.ndarray, seen: Separations) -> np.ndarray:
+    """Widen the intervals of the signals that have few values, and so are far from Gaussian.
+
+    At worst a model without the record gives a member's value with the chance p = 2 Φ(−d / 2), and
+    otherwise shows itself for certain. The interval takes in Jeffreys's binomial one for p.
+    """
+    tied, models = seen.is_tied, np.minimum(seen.inside, seen.outside)[seen.is_tied]
+    alike = models * 2 * ndtr(-np.abs(seen.observed[tied]) / 2)
+    low, high = -2 * ndtri(betaincinv(alike + 0.5, models - alike + 0.5, [[0.95], [0.05]]) / 2)
+    highest = -2 * ndtri(0.25 / (models + 1))  # the mean, if no model was alike
+    distances[0, tied] = np.minimum(distances[0, tied], highest)
+    distances[1, tied] = np.minimum(distances[1, tied], low)
+    distances[2, tied] = np.maximum(distances[2, tied], high)
+    return distances
+
+
 def posterior(seen: Separations, prior: np.ndarray) -> np.ndarray:
     """Return 3 × signals: the distance of the mean accuracy, and the ends of a 90% interval.
 
@@ -104,4 +120,5 @@ def posterior(seen: Separations, prior: np.ndarray) -> np.ndarray:
         upper = (1 - cautious) * if_usual + cautious * _ANYWHERE * if_learned
         mistakes = fitted @ ndtr(-_CELLS / 2) / fitted.sum(1)
         distances[:, rows] = -2 * ndtri(mistakes), _quantile(lower, 0.05), _quantile(upper, 0.95)
+    distances = _with_ties(distances, seen)
     return np.stack([distances[0], distances.min(0), distances.max(0)])

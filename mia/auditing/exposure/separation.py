@@ -34,6 +34,7 @@ class Separations(NamedTuple):
     signs: np.ndarray  # by which a signal is multiplied, so that training should raise it
     level: np.ndarray  # its mean over all models, after that
     spread: np.ndarray  # and the standard deviation
+    is_tied: np.ndarray  # whether it has few values, as a tree's or a count of neighbours has
     second_copy: float  # its mean effect, over that of the first
 
     @property
@@ -43,7 +44,9 @@ class Separations(NamedTuple):
 
 
 def _mean(signals: np.ndarray, where: np.ndarray) -> np.ndarray:
-    return np.asarray(np.einsum("mr,mr->r", signals, where) / np.maximum(where.sum(0), 1))
+    return np.asarray(
+        np.einsum("mr,mr->r", signals, where) / np.maximum(where.sum(0), 1), np.float32
+    )
 
 
 def _among_similar(values: np.ndarray, level: np.ndarray) -> np.ndarray:
@@ -76,7 +79,7 @@ def separations(signals: np.ndarray, counts: np.ndarray) -> Separations:
     """
     level = signals.mean(0)
     spread = (signals - signals[0]).std(0)  # exactly 0 for a constant
-    scaled = (signals - level) / np.where(spread > 0, spread, np.inf)
+    scaled = ((signals - level) / np.where(spread > 0, spread, np.inf)).astype(np.float32)
     is_out = counts == counts.min(0)
     sides = np.stack([~is_out, is_out])
     sizes = sides.sum(1)
@@ -111,4 +114,8 @@ def separations(signals: np.ndarray, counts: np.ndarray) -> Separations:
 
     doses = np.array([0, 1, 1 + max(second_copy, LEAST_SECOND_COPY)])[counts]
     copies = _mean(doses, sides[0]) - _mean(doses, sides[1])
-    return Separations(observed, sizes[0], sizes[1], copies, signs, level, spread, second_copy)
+    is_tied = (np.diff(np.sort(signals, 0), axis=0) == 0).mean(0) >= 0.5
+    inside, outside = sizes
+    return Separations(
+        observed, inside, outside, copies, signs, level, spread, is_tied, second_copy
+    )

@@ -81,9 +81,7 @@ def audit_signals(
         estimate.notes.append(
             caveat(Kind.INPUTS, unknown, "Each must be in a model, and out of one.")
         )
-    more = (
-        f"More models may decide it. A pass needs each record in {LEAST_SIDE}, and out of as many."
-    )
+    more = f"More models may decide it. A pass needs {LEAST_SIDE} with each record, and without it."
     digest = fingerprint([signals, members], records) | {"fingerprint_of": "signals and members"}
     facts = digest | facts | {"estimator": "shadows", "shadows": models, "to_decide": more}
     groups = None if groups is None else per_record("groups", groups, count)
