@@ -32,13 +32,6 @@ def own_cache(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
-@pytest.fixture(autouse=True)
-def first_estimate_only(request, monkeypatch):
-    """Rounds of refits take seconds, and most tests are about the estimate that comes before."""
-    if not request.node.get_closest_marker("rounds"):
-        monkeypatch.setattr("mia.auditing.rounds.TOTALS", ())
-
-
 @pytest.fixture
 def ctrl_c():
     """Python's usual handler, which a process that was started in the background lacks."""

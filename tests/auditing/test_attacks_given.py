@@ -35,7 +35,8 @@ def test_the_intervals_of_an_attack_hold_its_true_rates():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_model_behind_an_api_can_fail_the_gate_but_not_pass(sign):
     leaky = behind_an_api(3, sign=sign, groups=np.arange(400) % 2)
-    assert leaky.table["attack_accuracy"].mean() == pytest.approx(ndtr(1.5), abs=0.03)
+    assert leaky.table["attack_accuracy"].isna().all() and repr(leaky).startswith("Ranked")
+    assert ndtr(1.5) - 0.08 < leaky.info["attack"]["accuracy_low"] < ndtr(1.5)
     assert leaky.table["caught"].mean() == pytest.approx(ndtr(3 + ndtri(0.01)), abs=0.12)
     assert leaky.check().outcome == "fail" and leaky.top(1)["caught"].all()
     assert leaky.check(allow="90%").outcome == "undecided" and "AUC" in leaky._repr_html_()
@@ -75,8 +76,7 @@ def test_safe_shadows_pass_only_if_they_are_many_and_in_order():
     signals, members, _ = (each[..., 1:] for each in shadows(256, 200))
     assert mia.Audit.from_signals(signals, members).check()
     assert not mia.Audit.from_signals(signals[:40], members[:40]).check(0.9)
-    assert "same order" in str(mia.Audit.from_signals(signals, members[::-1]).check())
-    assert "transpose" in str(mia.Audit.from_signals(signals[:64].T, members[:64].T).check())
+    assert "other rows" in str(mia.Audit.from_signals(signals, members[::-1]).check())
     members[:, 5] = True
     audit = mia.Audit.from_signals(signals, members)
     assert not audit.check() and audit.table["accuracy_high"][5] == 1
@@ -100,6 +100,4 @@ def test_the_command_reads_the_same_from_a_file(tmp_path, monkeypatch):
     np.testing.assert_allclose(mia.Audit.load("audit.json").table[ours.columns], ours)
     assert main(["check", "audit.json"]) == 3
     with pytest.raises(ValueError, match="models × records"):
-        mia.Audit.from_signals(signals.T, members)
-    with pytest.raises(ValueError, match="Train more"):
-        mia.Audit.from_signals(signals[:3], members[:3])
+        mia.Audit.from_signals(signals[:, 1:], members)

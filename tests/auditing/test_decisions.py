@@ -9,7 +9,6 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
-from torch import nn
 
 import mia
 from mia.cli import main
@@ -55,13 +54,12 @@ def test_the_gate_counts_people_above_the_limit(audit):
 
 
 def test_an_audit_that_may_be_too_low_passes_only_if_the_user_says_so(tmp_path, capsys):
-    net = nn.Sequential(nn.Linear(30, 3), nn.ReLU(), nn.Linear(3, 2))
-    result = mia.audit(net, X.astype("f"), FRAME["ill"].to_numpy())
-    assert not result.check(0.999, 50) and result.check(0.999, 50, accept_too_low=True)
+    result = audited(person=None, ids="patient_id", holdout=None)
+    assert not result.check(0.999) and result.check(0.999, accept_too_low=True)
     result.save(path := tmp_path / "audit.json")
-    command = ["check", str(path), "--above", "0.999", "--allow", "50"]
+    command = ["check", str(path), "--above", "0.999"]
     assert (main(command), main([*command, "--accept-too-low"])) == (3, 0)
-    assert "Only the last layer" in capsys.readouterr().out
+    assert "repeats an earlier one" in capsys.readouterr().out
 
 
 def test_a_commands_status_tells_a_failed_policy_from_an_error(audit, tmp_path):

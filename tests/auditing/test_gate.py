@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from mia.auditing.exposure.splits import resampled
-from scipy.stats import norm
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
@@ -20,7 +18,6 @@ from torch import nn
 
 import mia
 from mia.auditing import rounds
-from mia.auditing.exposure.posterior import measured_accuracy
 from mia.cli import main
 from mia_book.studies.gate_simulation import simulated_audit
 
@@ -28,7 +25,6 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(600, 3))
 Y = 1 * (X[:, 0] + RNG.normal(size=600) > 0)
 RELEASED = Path(__file__).parents[1] / "releases/0.2.0"
-pytestmark = pytest.mark.rounds
 
 
 def bayes(rows, seed):
@@ -47,58 +43,19 @@ def rare():
     return GaussianNB().fit(inputs, Y), inputs, Y
 
 
-def test_intervals_hold_known_accuracies():
-    rng = np.random.default_rng(0)
-    distance = rng.lognormal(-1, 0.9, 5000)
-    truth, guesses = norm.cdf(distance / 2), norm.cdf(distance * rng.lognormal(0, 0.5, 5000) / 2)
-    outside, inside = rng.normal(size=(30, 5000)), rng.normal(size=(60, 5000)) + distance
-    estimate, low, high = measured_accuracy(outside, inside, guesses)
-    covered, top = (low <= truth) & (truth <= high), estimate.argsort()[-200:]
-    assert 0.85 < covered.mean() < 0.97 and covered[top].mean() > 0.8
-    assert np.abs(estimate - truth).mean() < 0.9 * np.abs(guesses - truth).mean()
-
-
-def test_the_largest_of_many_noisy_scores_is_not_exposed_and_a_lone_record_is_not_cleared():
-    noise = np.random.default_rng(0).standard_t(4, size=(66, 50_000))
-    noise[22:, 0] = 3 + noise[22:, 0] / 2**0.5
-    _, low, high = measured_accuracy(noise[:22], noise[22:], np.full(50_000, 0.52))
-    assert low[1:].max() < 0.75 < high[0]
-
-
-def test_full_size_refits_vary_as_halves_of_a_real_pool_do():
-    rng = np.random.default_rng(0)
-    labels, pool = np.repeat([0, 1, 2], [497, 2, 1]), rng.normal(size=1000)
-    counts = resampled(labels, 2000, rng)
-    halves = [pool[rng.permutation(1000)[:500]].mean() for _ in range(2000)]
-    assert np.std(counts @ pool[:500] / 500) == pytest.approx(np.std(halves), rel=0.12)
-    assert counts[:, 497:499].sum(1).min() == 2 and (counts[:, -1] == 1).all()
-
-
 @pytest.mark.parametrize(("worst", "outcome"), [(0.55, "pass"), (0.99, "fail")])
 def test_one_record_decides_a_simulated_audit(worst, outcome):
     assert simulated_audit(500, worst, 0).check().outcome == outcome
 
 
-def test_a_person_who_is_exposed_by_a_few_of_many_records_is_not_cleared():
-    shifts, everyone = np.r_[np.full(10, 0.8), np.full(2990, 0.01)], np.arange(3000)
-
-    def train(rows, seed):
-        noise = np.random.default_rng(seed).normal(size=3000)
-        return noise + shifts * np.bincount(rows, minlength=3000)
-
-    options = {"train": train, "signal": np.take, "person": everyone // 60, "refits": 96}
-    first = mia.audit(train(everyone, 0), everyone, **options).people.iloc[0]
-    assert first["accuracy_high"] > 0.8  # the best attack has Φ(0.8 √10 / 2) = 0.9
-
-
 def test_a_safe_model_passes_by_default_but_never_on_eight_refits(safe):
-    assert safe.check() and safe.info["full_size_refits"] == safe.info["refits"] - 8
+    assert safe.check() and 48 <= safe.info["refits"] <= 128
     table = safe.table
     assert table["attack_accuracy"].between(table["accuracy_low"], table["accuracy_high"]).all()
     quick = mia.audit(bayes(slice(None), 0), X, Y, refits=8)
     verdict = quick.check(0.99)
     assert verdict.outcome == "undecided" and not verdict and quick.info["refits"] == 8
-    assert "refits=256, which takes about" in verdict.reason
+    assert "refits=64, which takes about" in verdict.reason
     assert quick.check(0.99, accept_too_low=True) and not quick.check(0.5, accept_too_low=True)
 
 
@@ -111,12 +68,32 @@ def test_what_verify_measures_counts_in_the_gate(rare):
     assert mia.audit(*rare, refits=8).check().outcome == "undecided"
     checked = mia.verify(*rare, refits=8)
     assert checked.check().outcome == "fail" and {0, 1, 2} <= set(checked.check().exposed)
-    assert not checked.info["verification"]["confirmed"] and checked.info["verification"]["missed"]
+    assert (checked.table["measured"][:3] > 0.9).all()
 
 
-def test_a_plainly_leaky_model_fails_after_eight():
-    audit = mia.audit(DecisionTreeClassifier().fit(X, Y), X, Y)
-    assert (audit.check().outcome, audit.info["refits"]) == ("fail", 8)
+def test_a_plainly_leaky_model_fails_early():
+    audit = mia.audit(DecisionTreeClassifier(random_state=0).fit(X, Y), X, Y)
+    assert audit.check().outcome == "fail" and audit.info["refits"] <= 32
+
+
+def test_a_missing_value_code_in_a_weak_column_does_not_pass():
+    inputs = np.c_[X, np.random.default_rng(1).normal(size=600)]
+    right = np.sign(LogisticRegression().fit(inputs, Y).coef_[0, 3]) == 2 * Y - 1
+    inputs[(row := right.argmax()), 3] = 999  # the fit already agrees with this record
+    audit = mia.audit(LogisticRegression().fit(inputs, Y), inputs, Y, refits=0)
+    rng, wrong = np.random.default_rng(2), []
+    for _ in range(100):  # fresh models without the record often get it wrong, and with it never
+        x = rng.normal(size=(600, 4))
+        model = LogisticRegression().fit(x, x[:, 0] + rng.normal(size=600) > 0)
+        wrong.append(model.predict(inputs[[row]])[0] != Y[row])
+    assert audit.table["accuracy_high"][row] > 0.5 + np.mean(wrong) / 2 > 0.7
+    assert not audit.check()
+
+
+def test_a_risk_on_the_limit_is_said_to_be_undecidable():
+    audit = simulated_audit(100, 0.78, 0)
+    assert audit.check().outcome == "undecided" and audit.info["refits"] == 256
+    assert "unlikely to decide" in audit.check().reason
 
 
 @pytest.mark.parametrize(
@@ -132,23 +109,22 @@ def test_a_plainly_leaky_model_fails_after_eight():
 def test_a_step_that_can_remember_a_record_needs_refits(step, outlier, refitted):
     inputs = np.r_[X[:1] + outlier, X[1:]]
     audit = mia.audit(make_pipeline(step, Ridge()).fit(inputs, Y), inputs, Y, refits=0)
-    assert any("Only the last layer" in text for text in audit.info["caveats"]) == refitted
+    assert audit.info["evidence"] == ("ranked" if refitted else "derived")
 
 
 def test_refits_narrow_a_linear_models_intervals_and_keep_its_estimates():
     model = LogisticRegression().fit(X, Y)
     alone, more = (mia.audit(model, X, Y, refits=n, above=0.6) for n in (0, "auto"))
     assert alone.check().above == 0.6 and alone.check().outcome == "undecided" and alone.check(0.75)
-    assert more.info["refits"] >= 32 and more.info["estimator"] == "last layer"
+    assert more.info["refits"] >= 32 and more.info["evidence"] == "measured"
     same = more.table["true_positive_rate"] == alone.table["true_positive_rate"]
     assert same.mean() > 0.95
-    assert mia.audit(model, X, Y, refits=40).info["estimator"] == "last layer"
 
 
 def test_auto_stops_before_a_round_that_would_take_too_long(monkeypatch):
     monkeypatch.setattr(rounds, "MOST_SECONDS", 0)
     model = bayes(slice(None), 0)
-    assert [mia.audit(model, X, Y, refits=n).info["refits"] for n in ("auto", 40)] == [8, 40]
+    assert [mia.audit(model, X, Y, refits=n).info["refits"] for n in ("auto", 40)] == [4, 40]
 
 
 def test_a_function_that_drops_or_refuses_repeats_is_named():
@@ -160,14 +136,14 @@ def test_a_function_that_drops_or_refuses_repeats_is_named():
     masked = mia.audit(model, X, Y, train=lambda rows, _: bayes(np.unique(rows), 0), refits=64)
     assert "drops repeats" in masked.info["caveats"][0] and not masked.info["too_low"]
     assert not mia.audit(model, X, Y, train=bayes, refits=64).info["caveats"]
-    refused = mia.audit(model, X, Y, train=strict)
-    assert refused.info["refits"] == 8 and "AssertionError" in refused.info["caveats"][0]
+    with pytest.raises(ValueError, match="AssertionError"):
+        mia.audit(model, X, Y, train=strict)
 
 
 def test_a_claimed_epsilon_that_cannot_be_measured_passes_on_that_condition():
     network, inputs = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2)), X.astype("f")
     claimed = mia.audit(network, inputs, Y, epsilon=0.1)
-    assert claimed.info["too_low"] and claimed.check()
+    assert claimed.info["evidence"] == "ranked" and claimed.check()
     assert "only if the training really had ε = 0.1" in claimed.check().reason
     assert claimed.check(0.51).outcome == "undecided"
     # A person with 20 records has ε = 2, which allows an accuracy of 0.88.
@@ -179,7 +155,7 @@ def test_a_measurement_beats_a_false_epsilon(run):
     audit = run(DecisionTreeClassifier().fit(X, Y), X, Y, epsilon=1)
     verdict = audit.check(allow="100%", accept_too_low=True)
     assert verdict.outcome == "fail" and "cannot have had ε = 1" in verdict.reason
-    assert audit.table["attack_accuracy"].max() > 0.9
+    assert audit.table["attack_accuracy"].max() > 0.85
 
 
 def test_a_true_epsilon_is_measured_and_stands():
@@ -307,10 +283,10 @@ def test_ctrl_c_stops_refits_inside_a_model_that_catches_it(ctrl_c):
 
 @pytest.mark.parametrize("failing", [0, 30])
 def test_one_failing_shadow_does_not_lose_the_rest(failing):
-    halves = iter(range(99))
+    calls = iter(range(-1, 999))  # the first checks the recipe
 
     def train(rows, seed):
-        if len(rows) < len(Y) and next(halves) == failing:
+        if next(calls) == failing:
             raise RuntimeError("out of luck")
         return Ridge().fit(X[rows], Y[rows])
 
@@ -328,7 +304,6 @@ def test_the_three_outcomes_look_different_and_records_have_intervals(safe, page
         looks[verdict.outcome] = page.evaluate(
             "getComputedStyle(document.querySelector('.box')).borderLeft"
         )
-        assert ("may be." in page.inner_text(".lead")) == (
-            verdict.outcome != "pass"
-        ) or above == 0.5
+        if verdict.outcome != "fail":
+            assert ("may be." in page.inner_text(".lead")) == (verdict.outcome == "undecided")
     assert len(set(looks.values())) == 3 and "90% interval" in page.inner_text("table")

@@ -42,7 +42,7 @@ def assert_other_recipe(audit):
         "not like your model" in audit.info["caveats"][0] and "train=" in audit.info["caveats"][0]
     )
     assert audit.check(0.99).outcome == audit.check(0.51).outcome == "undecided"
-    assert audit.info["refits"] == 8 and audit.info["track_record"] is None
+    assert audit.info["refits"] == 8 and audit.table["attack_accuracy"].isna().all()
 
 
 @pytest.mark.parametrize(
@@ -231,7 +231,7 @@ def test_a_samplers_positions_are_those_of_its_data_set():
     audit = mia.audit(
         least_squares(slice(None), 0), columns, train=least_squares, signal=signal, refits=8
     )
-    assert len(audit.table) == 300 and "has not been measured" in " ".join(repr(audit).split())
+    assert len(audit.table) == 300
 
 
 @pytest.mark.parametrize(
@@ -273,7 +273,6 @@ def test_other_records_are_not_matched_by_their_row_numbers():
     assert len(mia.compare(named, above=0.6).changes)
 
 
-@pytest.mark.rounds
 def test_a_shuffled_search_does_not_test_on_copies_of_its_training_rows():
     generator = np.random.default_rng(0)
     inputs = generator.normal(size=(600, 3))

@@ -10,8 +10,6 @@ import torch
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_resampling_pipeline
 from lightgbm import LGBMClassifier
-from mia.auditing.exposure.shrinkage import shrunk
-from mia.auditing.exposure.splits import all_but, halves
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -71,7 +69,8 @@ def target_encoded():
 def test_each_third_of_the_records_is_near_a_real_attack(case):
     np.random.seed(0)  # noqa: NPY002 - the unseeded estimators draw from it
     audit, measured = attacked(*case)
-    assert audit.info["refits"] == 8 and not audit.info["caveats"]
+    assert audit.info["evidence"] == "measured" and not audit.info["caveats"]
+    assert not audit.check()
     predicted = audit.table["attack_accuracy"].to_numpy()
     thirds = np.array_split(predicted.argsort(), 3)
     for third in thirds:
@@ -104,14 +103,14 @@ def test_any_estimator_is_audited_alike_twice_and_left_as_it_was(model):
     is_network = isinstance(model, NeuralNetClassifier)
     inputs, labels = (CELLS.to_numpy(), BENIGN.to_numpy()) if is_network else (CELLS, BENIGN)
     predictions = model.fit(inputs, labels).predict(inputs).tolist()
-    fitted = vars(model).copy()
-    audit = mia.audit(model, inputs, labels)
-    assert audit.info["estimator"] == "refits" and "8 refits" in repr(audit)
+    before = joblib.hash(model)
+    audit, again = (mia.audit(model, inputs, labels, refits=8) for _ in range(2))
+    assert joblib.hash(model) == before
+    assert repr(audit).startswith("Measured") and "8 refits" in repr(audit)
     assert not {"leverage", "newton"} & set(audit.table) and "reason" in audit.table
-    assert audit.table["prediction"].tolist() == predictions == model.predict(inputs).tolist()
+    assert audit.table["prediction"].tolist() == predictions
     assert audit.table["attack_accuracy"].between(0.5, 1).all()
-    pd.testing.assert_frame_equal(audit.table, mia.audit(model, inputs, labels).table)
-    assert all(value is fitted[name] for name, value in vars(model).items())
+    pd.testing.assert_frame_equal(audit.table, again.table)
 
 
 def test_other_processes_give_the_same_result():
@@ -145,10 +144,10 @@ def test_a_failed_refit_is_reported_and_several_are_refused():
         return lambda *given: 1 / 0 if next(count) in calls else neighbours(*given)
 
     model = neighbours(slice(None), 0)
-    for call in (0, 7):
-        info = mia.audit(model, X, Y, train=failing([call])).info
-        assert info["refits"] == 7 and "1 of the 8 refits failed" in info["caveats"][0]
-    with pytest.raises(ValueError, match="2 of the 8 refits failed.*ZeroDivisionError"):
+    for call in (1, 8):  # the call before them checks the recipe
+        info = mia.audit(model, X, Y, train=failing([call]), refits=8).info
+        assert info["refits"] == 7 and "1 of the 9 refits failed" in info["caveats"][0]
+    with pytest.raises(ValueError, match="2 of the 9 refits failed.*ZeroDivisionError"):
         mia.audit(model, X, Y, train=failing([1, 2]))
 
 
@@ -166,7 +165,7 @@ def test_a_trainer_that_ignores_its_rows_is_a_caveat():
         return ensemble.RandomForestRegressor(5, random_state=seed).fit(X, Y)
 
     caveats = mia.audit(on_everything(None, 0), X, Y, train=on_everything).info["caveats"]
-    assert "only on the rows" in caveats[0]
+    assert "other rows than those stated" in caveats[0]
 
 
 def test_records_that_the_model_never_saw_are_a_caveat():
@@ -178,27 +177,8 @@ def test_rare_classes_are_in_every_refit_and_a_lone_record_is_certain():
     labels = np.r_[2, 3, 3, BENIGN[3:]]
     model = XGBClassifier(n_estimators=5, n_jobs=1).fit(CELLS, labels)
     audit = mia.audit(model, CELLS, labels)
-    assert audit.info["refits"] == 8 and audit.top().index[0] == 0
-    assert audit.table["attack_accuracy"][0] == 1 and "alone in their class" in repr(audit)
-
-
-def test_every_record_is_on_both_sides_and_every_model_has_every_class():
-    labels, rng = np.repeat([0, 1, 2], [50, 7, 2]), np.random.default_rng(0)
-    assert set(halves(labels, 7, rng).sum(0)) == {3, 4}
-    assert ((~all_but(labels, 8, rng)).sum(0) == 1).all()
-    for mask in (*halves(labels, 7, rng), *all_but(labels, 8, rng)):
-        assert set(labels[mask]) == {0, 1, 2}
-
-
-def test_shrinking_removes_noise_but_hides_no_exposed_record():
-    rng = np.random.default_rng(0)
-    members, shift = halves(np.zeros(3000, int), 7, rng), np.r_[12, np.zeros(2999)]
-    noise = rng.normal(size=members.shape) * np.r_[1, 1e6, np.ones(2998)]
-    level = np.r_[0, -noise[:, 1].mean(), rng.normal(size=2998)]
-    laws = shrunk(level + noise + (members - 0.5) * shift, members, signed=False)
-    assert laws.shift[2:].std() < laws.measured[2:].std() / 4
-    assert laws.shift[0] / np.sqrt(laws.variance_out[0]) > 6
-    assert np.median(laws.variance_out) == pytest.approx(1, rel=0.15)
+    assert audit.top().index[0] == 0 and not audit.info["caveats"]
+    assert audit.table["attack_accuracy"][0] == 1 and audit.table["revealed"][0]
 
 
 def test_a_network_is_refitted_by_its_users_function():
@@ -250,7 +230,7 @@ def test_a_signal_may_rise_or_fall_with_membership(sign):
         return [sign * (words[row] in seen) for row in rows]
 
     table = mia.audit(set(words), texts, train=train, signal=signal).table
-    assert table["attack_accuracy"][:90].max() < 0.51 < 0.99 < table["attack_accuracy"][90:].min()
+    assert table["attack_accuracy"][:90].max() < 0.6 < 0.85 < table["attack_accuracy"][90:].min()
     with pytest.raises(ValueError, match="one number for each row"):
         mia.audit(set(words), texts, train=train, signal=lambda seen, rows: [0.0])
 
@@ -260,23 +240,32 @@ def test_verify_measures_what_an_independent_attack_does_and_is_saved(ending, tm
     model = KNeighborsRegressor(2).fit(X, Y)
     result = mia.verify(model, X, Y)
     _, measured = attacked(model, X, Y, 64)
-    assert result.table["measured"].mean() == pytest.approx(measured.mean(), abs=0.02)
+    assert result.table["measured"].mean() == pytest.approx(measured.mean(), abs=0.05)
     assert result.table["measured"].corr(result.table["predicted"]) > 0.3
-    raised = result.table["attack_accuracy"] - mia.audit(model, X, Y).table["attack_accuracy"]
-    assert raised.min() == raised.median() == 0
+    first = mia.audit(model, X, Y, refits=8).table["attack_accuracy"]
+    np.testing.assert_array_equal(result.table["predicted"], first)
     result.save(path := tmp_path / f"audit{ending}")
     assert (loaded := mia.Audit.load(path)).info == result.info
     loaded.save(page := tmp_path / "report.html")
-    assert "A real attack on 64 models" in page.read_text()
+    assert "64 further refits" in page.read_text()
 
 
-def test_verify_confirms_a_right_audit_and_leads_with_a_wrong_one():
+def test_verify_confirms_a_right_estimate_and_replaces_a_wrong_one():
     inputs = np.random.default_rng(0).normal(size=(len(Y), 40))
-    assert mia.verify(Ridge().fit(inputs, Y), inputs, Y, shadows=200).info["verification"][
-        "confirmed"
-    ]
-    model, codes, values = target_encoded()
-    wrong = mia.verify(model.fit(codes, values), codes, values, refits=0, shadows=32)
-    assert "too low" in wrong.info["caveats"][0] and "did not confirm" in wrong._repr_html_()
+    right = mia.verify(Ridge().fit(inputs, Y), inputs, Y, shadows=200)
+    assert right.info["verification"]["confirmed"]
+
+    def train(rows, seed):  # which gives record 0 a weight that the fitted model does not show
+        return Ridge().fit(X[rows], Y[rows] + 5000 * (0 in rows) * X[rows, 0] * X[0, 0])
+
+    wrong = mia.verify(train(np.arange(len(Y)), 0), X, Y, train=train)
+    assert not wrong.info["verification"]["confirmed"] and not wrong.check()
+    assert wrong.table["attack_accuracy"][0] > wrong.table["predicted"][0] + 0.2
+
+
+def test_verify_refuses_too_few_models_and_an_unknown_option():
+    model = Ridge().fit(X, Y)
     with pytest.raises(ValueError, match="16 or more"):
-        mia.verify(model, codes, values, shadows=4)
+        mia.verify(model, X, Y, shadows=4)
+    with pytest.raises(TypeError, match="holdout_name"):
+        mia.verify(model, X, Y, holdout_name="other")

@@ -106,7 +106,6 @@ def test_a_network_that_keeps_rows_in_a_buffer_reveals_them():
     assert list(np.flatnonzero(mia.audit(network, inputs, Y).table["revealed"])) == [*range(10)]
 
 
-@pytest.mark.rounds
 def test_revealed_records_fail_the_gate_whatever_their_accuracy_and_stay_so_in_a_file(tmp_path):
     model = KNeighborsClassifier(100).fit(X, Y)
     assert X.tobytes() in pickle.dumps(model)

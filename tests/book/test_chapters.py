@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 import sympy
 from mia.auditing.exposure.constants import TUNING
+from mia_book.studies.refit_accuracy import measure_accuracy
+from mia_book.track_record import track_record
 from sklearn.tree import DecisionTreeClassifier
 
 from mia.auditing.results.provenance import TRACK_RECORD
@@ -24,8 +26,6 @@ from mia_book.studies.gate_cases import Case
 from mia_book.studies.language_accuracy import target_rows
 from mia_book.studies.language_cases import Recipe
 from mia_book.studies.network_cases import recorded
-from mia_book.studies.refit_accuracy import measure_accuracy
-from mia_book.track_record import track_record
 
 
 def run(name, **values):
@@ -79,7 +79,6 @@ def test_the_refits_benchmark_resumes_from_its_store_and_measures_cost(tmp_path)
     assert time_growth((200, 2000))["megabytes"].is_monotonic_increasing
 
 
-@pytest.mark.rounds
 def test_the_gate_benchmark_finds_a_leak_and_resumes_from_its_store(tmp_path):
     case = Case("Tree", "grown out", DecisionTreeClassifier(), "gaussian", 200)
     first, again = (

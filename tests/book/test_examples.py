@@ -24,7 +24,6 @@ def run_command(line):
     return subprocess.run([sys.executable, "-m", program, *words]).returncode
 
 
-@pytest.mark.rounds
 @pytest.mark.filterwarnings("default:.*held a different run")
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_examples_run(path, tmp_path, monkeypatch):

@@ -63,7 +63,6 @@ def named(value):
     return value.relative_to(HERE).as_posix() if isinstance(value, Path) else None
 
 
-@pytest.mark.rounds
 @pytest.mark.parametrize(("release", "part"), PARTS)
 def test_the_releases_program_gives_the_releases_answers(release, part, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,0 +1,109 @@
+"""Audits of trained networks: an order from one model, and numbers from refits or `initial`."""
+
+import copy
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import mia
+from mia.attacks import lira, spearman, success_rate
+
+RNG = np.random.default_rng(0)
+TOKENS = torch.tensor(RNG.zipf(1.35, (800, 4)) % 1500)
+LABELS = torch.tensor(RNG.normal(size=1500)[TOKENS].sum(1) + RNG.logistic(size=800) > 0).long()
+MEMBERS = RNG.permuted(np.tile([True, False], (64, 400)), axis=1)
+OWN = np.flatnonzero(MEMBERS[0])
+DATA, HOLDOUT = ((TOKENS[side], LABELS[side]) for side in (MEMBERS[0], ~MEMBERS[0]))
+
+
+def train(rows, seed):
+    torch.manual_seed(seed)
+    net = nn.Sequential(nn.EmbeddingBag(1500, 4), nn.Linear(4, 2))
+    net[0].weight.data *= 0.1
+    optimizer = torch.optim.Adam(net.parameters(), 0.03)
+    for _ in range(25):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(net(TOKENS[rows]), LABELS[rows]).backward()
+        optimizer.step()
+    return net
+
+
+@cache
+def attacked():
+    models = [train(mask, seed) for seed, mask in enumerate(MEMBERS)]
+    margins = np.array([(m(TOKENS).diff()[:, 0] * (2 * LABELS - 1)).tolist() for m in models])
+    return models[0], success_rate(lira(margins, MEMBERS), MEMBERS)[OWN]
+
+
+def test_rare_words_are_ranked_first():
+    model, measured = attacked()
+    result = mia.audit(model, DATA)
+    ours, newton = (spearman(measured, result.table[each]) for each in ("separation", "newton"))
+    assert ours > max(0.6, newton + 0.2)
+    holders = np.bincount([token for row in DATA[0].tolist() for token in set(row)])
+    unique = (holders[DATA[0]] == 1).any(1)
+    named = (result.table["reason"] == "unique words").to_numpy()
+    assert unique[named].all() and named[unique].mean() > 0.9
+
+
+def test_the_words_are_shown_only_on_request(tmp_path):
+    result = mia.audit(attacked()[0], DATA)
+    for show in (False, True):
+        result.save(page := tmp_path / "report.html", show_records=show)
+        assert "holds words that no other record has" in page.read_text()
+        assert ("of 0.weight" in page.read_text()) == show
+
+
+@pytest.mark.parametrize("holdout", [None, HOLDOUT])
+def test_one_network_gives_an_order_and_no_accuracy(holdout, tmp_path):
+    result = mia.audit(attacked()[0], DATA, holdout=holdout)
+    table = result.table
+    assert repr(result).startswith("Ranked") and "train=" in repr(result)
+    assert table[["attack_accuracy", "true_positive_rate"]].isna().all(axis=None)
+    assert (table["accuracy_low"] == 0.5).all() and (table["accuracy_high"] == 1).all()
+    assert result.top(3).index.equals(table["separation"].nlargest(3).index)
+    assert not result.check(0.999, accept_too_low=True)
+    for name in ("a.json", "a.parquet", "a.csv", "a.html"):
+        result.save(tmp_path / name)
+    for name in ("a.json", "a.parquet"):
+        pd.testing.assert_frame_equal(mia.Audit.load(tmp_path / name).top(), result.top())
+    assert all("train=" in (tmp_path / name).read_text("utf-8") for name in ("a.csv", "a.html"))
+
+
+def test_a_holdout_bounds_the_mean_accuracy_from_below():
+    model, measured = attacked()
+    attack = mia.audit(model, DATA, holdout=HOLDOUT).info["attack"]
+    assert 0.55 < attack["accuracy_low"] < measured.mean()
+
+
+@pytest.mark.parametrize("refits", [2, 4, 8])
+def test_a_few_refits_measure_it(refits):
+    model, measured = attacked()
+    result = mia.audit(model, DATA, refits=refits, train=lambda rows, s: train(OWN[rows], s))
+    table = result.table
+    assert (result.info["evidence"], result.info["refits"]) == ("measured", refits)
+    assert spearman(measured, table["attack_accuracy"]) > 0.6
+    assert -0.03 < table["attack_accuracy"].mean() - measured.mean() < 0.1
+
+
+def test_initial_shows_that_only_the_head_was_fitted():
+    inputs = torch.tensor(RNG.normal(size=(300, 5)))
+    targets = inputs[:, :1] + torch.randn(300, 1)
+    model = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 1)).double()
+    initial = copy.deepcopy(model)
+    features = model[:2](inputs).detach()
+    solved = torch.linalg.lstsq(torch.cat([features, torch.ones(300, 1)], 1), targets).solution
+    model[2].weight.data[:], model[2].bias.data[:] = solved[:8].T, solved[8]
+    derived = mia.audit(model, inputs, targets, initial=initial)
+    alone = mia.audit(model[2], features, targets)
+    assert derived.info["evidence"] == "derived"
+    np.testing.assert_allclose(derived.table["attack_accuracy"], alone.table["attack_accuracy"])
+    assert mia.audit(model, inputs, targets).info["evidence"] == "ranked"
+    with pytest.raises(ValueError, match="before training"):
+        mia.audit(model, inputs, targets, initial=model)
+    initial[0].weight.data[0, 0] += 1e-3
+    assert mia.audit(model, inputs, targets, initial=initial).info["evidence"] == "ranked"
