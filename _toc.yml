@@ -53,5 +53,4 @@ parts:
   - caption: Appendix
     chapters:
       - file: book/terms
-      - file: notebooks/constants
       - file: book/references

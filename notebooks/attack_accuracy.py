@@ -7,7 +7,7 @@
 #
 # The paper's scores rank records, but do not say how large the risk is. Someone who must decide whether to
 # release a model wants a statement such as *an attacker would guess this record's membership correctly 93 times in 100*.
-# That probability is the record's {term}`attack accuracy`. This chapter predicts it from one trained model, and
+# That probability is the record's {term}`attack accuracy`. This chapter derives it from one trained model whose last layer is all that was fitted, and
 # compares the prediction with a real attack, first for groups of records and then for single records.
 # An audit reports the prediction in the column `attack_accuracy`.
 #
@@ -17,6 +17,7 @@
 # the training {term}`recipe`, but not which half of the pool was used for training. Each record is as likely to be a {term}`member` as not.
 # The attacker is uncertain because the random choice of the *other* records also moves the model. An attacker who knew all the other
 # training records would do better than we predict, and one who did not know the pool would do worse.
+# So a record's attack accuracy is a property of the recipe and the source of the data. It averages over the other records that the model might have had, and not only over those that it did have.
 #
 # ## Derivation
 #
@@ -64,19 +65,26 @@
 # half the total variation distance between the two, which is $\Phi(d/2)$ when $r = 1$. The same two Gaussians give the
 # {term}`true-positive rate` at any false-positive rate, which an audit reports as `true_positive_rate`.
 #
+# ### Far records
+#
+# One Newton step fails for a classifier's record that lies very far out, such as one with the code 999 for a missing value. The fit may happen to get that record right by a wide margin,
+# so that it has no gradient and no shift. But its margin $t$ varies greatly with the other records, and many models without it get it wrong, which no model with it does. Such a model is not safe.
+#
+# So where $s = s_{\text{out}}$ is above 2, we take the non-member's margin as $\mathcal N(\mu, s^2)$, and use the stationary condition in place of a step: training on the record pulls the margin from $t - 2s^2\sigma(-t)$ up to $t$,
+# where $\sigma$ is the logistic function. The record's accuracy is at least that of the best threshold between the two distributions. One model gives only one draw of $\mu$, so the interval's upper end lowers $\mu$ by $1.645\,s$.
+#
 # ### The ridge
 #
-# The Hessian $H$ includes a ridge penalty $\lambda I$, and the predicted risk depends on $\lambda$. We infer $\lambda$ from the trained weights $\theta$
+# The Hessian $H$ includes a ridge penalty $\lambda I$, and the predicted risk depends on $\lambda$. If the model does not state it, we infer $\lambda$ from the trained weights $\theta$
 # and the summed training loss $L$, in one of two ways.
 #
 # - **Training converged.** If some penalty makes the weights a stationary point, that penalty is the right one. It is
 #   $\lambda = -\langle\nabla L, \theta\rangle/\|\theta\|^2$. We test for convergence with the Newton decrement, which measures how much one more Newton step would lower the loss.
-# - **Training stopped early, or was noisy.** Both act as an implicit penalty. We then take [a fixed multiple](constants.ipynb#the-constants-of-the-ridge-penalty) of the $\lambda$ that maximises MacKay's evidence
+# - **Training stopped early, or was noisy.** Both act as an implicit penalty. We then take a fixed multiple of the $\lambda$ that maximises MacKay's evidence
 #   (the marginal likelihood). That $\lambda$ solves $\lambda\|\theta\|^2 = \sum_m \mu_m/(\mu_m + \lambda)$, where the $\mu_m$ are the eigenvalues of the Hessian without the penalty.
-#   In regression, the right-hand side is multiplied by the noise variance.
+#   In regression, the right-hand side is multiplied by the noise variance. The interval's upper end then also allows for no penalty at all.
 #
-# This completes the method for linear models and probes. In a fully trained network the earlier layers also memorise records,
-# and [a later chapter](embeddings.ipynb) extends the method to that case.
+# This completes *derived* evidence. If earlier layers were trained too, one model only [ranks the records](embeddings.ipynb), and their accuracies must be [measured](refits.ipynb).
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
@@ -100,10 +108,11 @@ from mia.benchmark.headline import recalls
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import paper_runs
 from mia.benchmark.shadows import Shadows
+from mia.scores.ridge import EARLY_STOPPING, STATIONARY
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import ModelId, Recipe
 from mia.training.store import default_store
-from mia_book.analysis.summaries import contrast, labelled
+from mia_book.analysis.summaries import labelled
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.results import bands, by_setting, title_with_scale
 from mia_book.drawing.style import (
@@ -113,12 +122,10 @@ from mia_book.drawing.style import (
     NAMES,
     RED,
     panels,
-    shades,
     shared_legend,
 )
 from mia_book.galleries import pool_of
 from mia_book.recorded import recorded_tables
-from mia_book.studies.network_cases import HELD_OUT, NETWORKS
 
 AIM = 0.03
 GROUPS = {
@@ -130,24 +137,22 @@ GROUPS = {
 }
 runs = {name: run for name, run in paper_runs(results).items() if "reliability" in run.tables}
 linear = {n: r for n, r in runs.items() if r.manifest["recipe"].get("model") in ("ridge", "probe")}
-networks = {name: load_run(name, results=results) for name in NETWORKS}
-# A regression's run has no predictions to show unless it ran the attack lira-signed.
-networks = {n: r if "reliability" in r.tables else load_run(n) for n, r in networks.items()}
-for name in HELD_OUT:
-    networks[name].manifest["title"] += ", held out"
+say(
+    f"Training counts as converged if the decrement per parameter is below {STATIONARY}, and the multiple is {EARLY_STOPPING}. "
+    "We chose both on linear models and probes, among them the settings below."
+)
 
 
-def errors(run, variant="audit", target=None):
-    table = bands(run, variant, target)
-    return table["predicted"] - table["measured"]
+def errors(run):
+    return bands(run).eval("predicted - measured")
 
 
-def worst(run, variant="audit", target=None):
-    return max(errors(run, variant, target), key=abs)
+def worst(run):
+    return max(errors(run), key=abs)
 
 
 def by_target(run):
-    table = run.tables["reliability"].query("variant == 'audit'")
+    table = run.tables["reliability"].query("variant == 'last_layer'")
     return table.assign(error=table["predicted"] - table["measured"])
 
 
@@ -230,45 +235,13 @@ say(
 )
 
 # %% [markdown]
-# ### How much does the error vary between target models?
-#
-# The errors above are averages over target models, but a user audits only one model. The next figure shows every target model separately.
-# It includes the fully trained networks of [the later chapter](embeddings.ipynb), each audited with a {term}`holdout`.
-
-# %%
-figure, grid = panels(2, height=4.4)
-kinds = {"Linear models and probes": linear, "Fully trained networks": networks}
-reach = 0.02 + max(by_target(run)["error"].abs().max() for run in (linear | networks).values())
-for axes, (kind, some) in zip(grid, kinds.items(), strict=True):
-    for row, run in enumerate(some.values()):
-        table = by_target(run)
-        axes.text(-0.97 * reach, row - 0.3, labelled(run), size=7, parse_math=False)
-        for place, (band, colour) in enumerate(zip(GROUPS, shades(len(GROUPS)), strict=True)):
-            own = table.loc[table["band"] == band, "error"]
-            heights = np.full(len(own), row - 0.15 + 0.1 * place)
-            axes.plot(own, heights, ".", ms=3.5, color=colour, label=GROUPS[band])
-    axes.axvline(0, color=GREY, lw=0.6, zorder=0)
-    axes.set(xlim=(-reach, reach), ylim=(len(some) - 0.5, -0.6), yticks=[], title=kind)
-    axes.set_xlabel("Predicted minus measured accuracy")
-shared_legend(figure, 5)
-show_figure(
-    figure,
-    "single-targets",
-    "The error for single target models. Each point is one risk group of one target model. Points to the left of the line underestimate the risk. "
-    f"The errors range {error_range(linear)} for linear models and probes, and {error_range(networks)} for fully trained networks. "
-    "Settings that are not marked as held out are development data.",
-    "A row of points for each setting. The rows of the networks are wider than those of the linear models.",
-)
-
-# %% [markdown]
 # ## Single records
 #
 # Good calibration of groups does not imply that each record is predicted well. An audit therefore gives each record
 # [a 90% interval](gate.ipynb), in the columns `accuracy_low` and `accuracy_high`. Here we compare single predictions and their intervals with the ground truth.
 #
-# We train one model on the records of a setting's first target model, and audit it with
-# the other half of the pool as a holdout. We use settings that train within seconds, each with the recorded ground truth that has the most shadow models.
-# We add a ridge regression on scikit-learn's small diabetes data set. The page shows a recorded run of this experiment, unless you set `rerun`.
+# We train one model on the records of a setting's first target model, and audit it with no refits.
+# We use the ridge regression on California, with the recorded ground truth that has the most shadow models, and a ridge regression on scikit-learn's small diabetes data set. The page shows a recorded run of this experiment, unless you set `rerun`.
 #
 # The ground truth of a single record is noisy. With $M$ shadow models, its standard error is up to about $0.5/\sqrt{M}$, so even a perfect
 # prediction would scatter around the diagonal. A true attack accuracy is never below 0.5, so we treat a lower measurement as 0.5 when we draw it and when we check its interval.
@@ -287,8 +260,7 @@ def audit_setting(run):
     """A new audit of the first target's records, with their ground truth and its shadow models."""
     ensemble = ensemble_of(run)
     x, y, own = ensemble.data.inputs, ensemble.data.targets, ensemble.members("target", 1)[0]
-    model, smoothing = ensemble.trainer(np.flatnonzero(own), 0), ensemble.recipe.label_smoothing
-    audit = mia.audit(model, x[own], y[own], holdout=(x[~own], y[~own]), label_smoothing=smoothing)
+    audit = mia.audit(ensemble.trainer(np.flatnonzero(own), 0), x[own], y[own])
     attack, shadows = law_attack(ensemble), run.manifest["shadows"]
     if f"{attack}-deep" in run.tables["asr"]:
         attack, shadows = f"{attack}-deep", run.manifest["check_shadows"]
@@ -308,9 +280,8 @@ def audit_diabetes():
 
 def single_records():
     audits = {"Diabetes, ridge": audit_diabetes()}
-    for name in ("california-ridge", "digits", "sst2-word-cnn"):
-        run = (linear | networks)[name]
-        audits[labelled(run)] = audit_setting(run)
+    run = linear["california-ridge"]
+    audits[labelled(run)] = audit_setting(run)
     kept = ["attack_accuracy", "accuracy_low", "accuracy_high", "measured"]
     tables = [
         table[kept].astype("float32").assign(title=title, shadows=shadows)
@@ -353,8 +324,8 @@ show_figure(
     "Each point is one training record of one model. The prediction and its 90% interval (shaded) come from that model alone. "
     "The measurement comes from the LiRA attack with many shadow models, and is itself noisy, especially with few shadow models. "
     "Measurements below 0.5, the accuracy of a coin toss, are shown as 0.5. Each title gives the share of measurements inside their interval. "
-    "A panel that is not marked as held out shows development data, so its result may be optimistic.",
-    "Scatter plots of measured against predicted attack accuracy, one for each model, with a shaded interval around the diagonal. The points scatter widely for neural networks.",
+    "Both panels show development data, so the result may be optimistic.",
+    "Scatter plots of measured against predicted attack accuracy, one for each model, with a shaded interval around the diagonal.",
 )
 single = pd.DataFrame(rows).T.rename_axis("Model")
 show_table(
@@ -381,7 +352,6 @@ say(
 #
 # To measure it for one record, we set a threshold on the record's signal so that a given share of the shadow models *without* the record exceed it. The true-positive rate
 # is the share of the shadow models *with* the record that exceed it. With 200 shadow models, about 100 lack the record, so 1% is the lowest false-positive rate that we can measure.
-# [The chapter on networks](embeddings.ipynb#true-positive-rates) makes the same comparison.
 
 # %%
 RATES = {
@@ -404,65 +374,26 @@ show_table(
 )
 
 # %% [markdown]
-# ## How much does the ridge penalty matter?
-#
-# The paper adds only a tiny damping term to the Hessian, which is enough for ranking. The table compares that choice with the two
-# inferred penalties of the derivation, and with the audit's rule, which chooses between them.
-
-
-# %%
-def rules(run):
-    titles = {
-        "damping": "Paper's damping",
-        "stationary": "Stationary point",
-        "evidence": "Highest evidence",
-        "audit": "Audit's rule",
-    }
-    ridges = {
-        **run.manifest["ridge"],
-        "audit": run.manifest["ridge"].get("smoothed_auto", run.manifest["ridge"]["auto"]),
-    }
-    return {
-        title: f"{worst(run, rule, 0):+.3f} (λ {ridges[rule]:.2g})"
-        for rule, title in titles.items()
-    }
-
-
-show_table(
-    by_setting(linear, rules),
-    "ridges",
-    "Predicted minus measured attack accuracy in the risk group with the largest error, for the first target model, under each rule for the penalty λ. "
-    "With the paper's damping, the risk of the probes is overestimated. The multiple in the audit's rule was chosen on these settings.",
-)
-
-# %% [markdown]
 # ## Does it rank better?
 #
 # The predicted attack accuracy also ranks records, so we can compare its {term}`recall` with that of the paper's scores. We add one more published score that needs no
 # shadow models. **LT-IQR** ([Pollock et al., 2025](https://arxiv.org/abs/2411.05743)) is the interquartile range of a record's loss
 # over the epochs of training. Those losses must be saved during training, so LT-IQR cannot audit a finished
-# model, or a model fitted in closed form. For networks, the predicted attack accuracy uses the embeddings and a holdout.
+# model, or a model fitted in closed form. For fully trained networks, the formula gives only an order, which here uses the last layer alone.
 
 # %%
 RIVALS = ["loss", "influence", "newton", "lt_iqr", "attack_accuracy"]
-GAIN = "Gain of attack accuracy"
 
 
 def ranking(run):
     table = recalls(run)
-    better = table[["influence", "newton"]].mean().idxmax()
-    gain, error = contrast(run, "lira", "attack_accuracy", better)
-    return {
-        **{NAMES[s]: f"{table[s].mean():.2f}" for s in RIVALS if s in table},
-        GAIN: f"{gain:+.3f} ± {error:.3f}",
-    }
+    return {NAMES[s]: f"{table[s].mean():.2f}" for s in RIVALS if s in table}
 
 
 show_table(
-    by_setting(runs, ranking).reindex(columns=["Setting", *(NAMES[s] for s in RIVALS), GAIN]),
+    by_setting(runs, ranking).reindex(columns=["Setting", *(NAMES[s] for s in RIVALS)]),
     "ranking",
-    "Recall of LiRA's top 1% within each score's top 5%. The last column is the recall of the predicted attack accuracy minus the higher of influence and Newton, "
-    "with its standard error. The gain on BERT-tiny comes from the embeddings.",
+    "Recall of LiRA's top 1% within each score's top 5%, averaged over target models.",
 )
 means = pd.DataFrame({name: recalls(run).mean() for name, run in runs.items()}).T
 rival = means[["influence", "newton"]].max(axis=1)
@@ -538,7 +469,8 @@ show_table(
 
 # %%
 FITTED = 0.98
-traced = [run for run in (runs | networks).values() if "lt_iqr" in recalls(run)]
+others = [load_run(name) for name in ("digits", "sst2-words", "sst2-word-cnn", "bloodmnist-cnn")]
+traced = [run for run in (*runs.values(), *others) if "lt_iqr" in recalls(run)]
 classifiers = [run for run in traced if run.manifest["fit"]["measure"] == "accuracy"]
 wins = np.array([recalls(run).eval("lt_iqr - loss").mean() > 0 for run in classifiers])
 fitted = np.array([run.manifest["fit"]["train"] > FITTED for run in classifiers])

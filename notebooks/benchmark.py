@@ -130,7 +130,7 @@ show_table(
 if (own := found["attack_accuracy"].mean()) < found["loss"].mean():
     say(
         f"The predicted attack accuracy has a recall of {own:.2f} here, which is lower than the recall of the loss. That prediction does worst on "
-        "[networks that fit every training record](embeddings.ipynb#where-one-model-cannot-tell)."
+        "[networks that fit every training record](embeddings.ipynb)."
     )
 show_figure(
     recall_curves({setting: run}, attack, ["loss", "gradient_norm", "influence", "newton"]),

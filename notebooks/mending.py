@@ -15,7 +15,7 @@
 size: int = 1200  # the number of training records; the rest of the survey is held out
 above: float = 0.75  # the attack accuracy above which a record counts as exposed
 epsilon: float = 1.0  # the smaller privacy budget; the larger one is eight times this
-shadows: int = 64  # the number of shadow models in each real attack
+shadows: int = 64  # the number of further refits in each check
 rerun: bool = False  # whether to run the audits even at the recorded parameters
 
 # %% tags=["show"]
@@ -42,9 +42,8 @@ pairs = pd.get_dummies(pd.DataFrame(pairs), dtype="float32").to_numpy()
 training = np.arange(size)
 
 # %% [markdown]
-# `mia.verify` audits each model, and then runs {term}`LiRA` with {term}`shadow models <shadow model>` to check the audit. To keep the
-# chapter quick, we ask for a first estimate only: no {term}`refits <refit>` for a logistic regression, and eight for the other models.
-# That is enough to compare fixes, but not to pass the {term}`gate`. We skip the attack for the controls and for intermediate steps.
+# `mia.verify` makes a first estimate for each model, with no {term}`refits <refit>` for a logistic regression and eight for the others. It then trains further refits, attacks each record in them, and
+# reports what all the refits show together. We skip those further refits for the controls and for intermediate steps.
 #
 # A record is **newly exposed** if it is above the limit after a fix and was not before. That can happen for reasons other than the fix,
 # so we add two controls. One trains and audits the unchanged model again with another seed. The other drops as many records as
@@ -151,15 +150,15 @@ from mia_book.recorded import recorded_tables
 
 
 def attack(audit):
-    found = audit.info["verification"]
-    errors = [group["predicted"] - group["measured"] for group in found["bands"]]
-    too_low = min(errors) < -0.05 or found["missed"]
+    check = audit.info["verification"]
+    errors = [group["predicted"] - group["measured"] for group in check["bands"]]
+    too_low = min(errors) < -0.05 or check["missed"]
     return {
-        "Top 1%, predicted": found["bands"][0]["predicted"],
-        "Top 1%, measured": found["bands"][0]["measured"],
+        "Top 1%, predicted": check["bands"][0]["predicted"],
+        "Top 1%, measured": check["bands"][0]["measured"],
         "Largest error": max(errors, key=abs),
-        "Records missed": found["missed"],
-        "Audit was": "confirmed" if found["confirmed"] else "too low" if too_low else "too high",
+        "Records missed": check["missed"],
+        "Audit was": "confirmed" if check["confirmed"] else "too low" if too_low else "too high",
     }
 
 
@@ -277,8 +276,7 @@ say(
 # %% [markdown]
 # ## Checking the audits
 #
-# The counts above are estimates. To check them, `mia.verify` trains its shadow models on halves of the records, audits four of those
-# models, and compares the predicted with the measured attack accuracy in each {term}`risk group`.
+# `mia.verify` compares the first estimate with what the further refits alone measure. It sets the predicted against the measured attack accuracy in each {term}`risk group`.
 
 
 # %%
@@ -287,14 +285,12 @@ verified = tables["verified"]
 show_table(
     verified.assign(**{name: verified[name].map(form.format) for name, form in FORMATS.items()}),
     "verified",
-    f"Attack accuracy as predicted and as measured with {shadows} shadow models, at half the training size. The error is the predicted minus "
+    f"Attack accuracy as predicted and as measured with {shadows} further refits. The error is the predicted minus "
     "the measured mean of a risk group. A record is missed if the attack did clearly better on it than predicted. An audit is "
     "confirmed if every group's error is within 0.05 and no record is missed. Otherwise the last column says whether its estimates were too low or too high.",
 )
 
 # %% [markdown]
-# An audit that the attack shows to be too low gets a caveat, and cannot pass the gate.
-#
 # On this survey, the first fix to try is a simpler model. The starting models overfit, so a simpler model both exposes fewer records and
 # predicts better. No penalty hides a revealed record, though: its rare pair of answers must be merged with others. This is one data set and one split.
 

@@ -65,23 +65,13 @@ print(top[["records", "attack_accuracy", "highest_record"]].round(2))
 # Mahalanobis length of the shift $Bs$. A person with one row gets the same estimate as that row, and identical rows count as one row with
 # a larger weight.
 #
-# **With {term}`refits <refit>`,** each refit includes either all of a person's rows or none. The refits give each row $i$ a standardised
-# distance $d_i$ between its mean signal as a member and as a non-member. We assume that the attacker adds up the person's standardised signals,
-# with the $d_i$ as weights. If any two of those signals have the correlation $\kappa$, the person's distance is
-#
-# $$
-# d = \frac{\sum d_i^2}{\sqrt{(1 - \kappa)\sum d_i^2 + \kappa\,(\sum d_i)^2}} .
-# $$
-#
-# We estimate $\kappa$ for each person, and shrink the estimate toward the value for all people. For a neural network with fewer than eight
-# refits, the audit takes the Newton step above and adds each row's leakage from the earlier layers. We have not validated that
-# combination, and the audit says so.
+# **With {term}`refits <refit>`,** each refit includes either all of a person's rows or none, and [the estimator](refits.ipynb#several-signals) treats the rows' signals as several signals of one unit.
 #
 # ## Against a real attack
 #
 # To test the estimates, we train {term}`shadow models <shadow model>` on random halves of the people. For each person, the attack
 # combines the signals into one number with Fisher's linear discriminant, and runs {term}`LiRA` on that number. Both steps are fitted without
-# the model that is being attacked. `mia.verify` runs the same attack.
+# the model that is being attacked.
 #
 # We use five kinds of model and two data sets: simulated patients, and real California housing districts. In the second, all districts
 # in one square of the map count as one person. Both are {term}`development data`. We first check {term}`calibration`: we sort the people into

@@ -1,10 +1,8 @@
 # %% [markdown]
-# # Any model, with eight refits
+# # Measuring any model with refits
 #
-# A random forest has no {term}`last layer`, and neither do boosted trees or nearest neighbours. Yet these models often leak
-# more than any linear model. To audit them, `mia.audit` trains the same {term}`recipe` eight more times, on parts
-# of the records. We call those models {term}`refits <refit>`. Eight refits are enough to rank the records, and to estimate the mean risk of groups of records.
-# They cannot show that every single record is safe. That takes [the further refits of the next chapter](gate.ipynb).
+# A random forest has no {term}`last layer`, and a network learns in more layers than its last. To audit such a model, `mia.audit` trains the same {term}`recipe` again on resamples of the records.
+# We call those models {term}`refits <refit>`, and the result *measured* evidence. One estimator serves any number of refits from two up, people, language models, and {term}`shadow models <shadow model>` that you already have.
 
 # %% tags=["parameters", "show"]
 trees: int = 30  # in the forest of the first example
@@ -13,234 +11,114 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 # %% tags=["show"]
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import Ridge
 
 import mia
 
 X, y = load_diabetes(return_X_y=True)
 forest = RandomForestRegressor(trees, random_state=0).fit(X, y)
-for model in (Ridge(0.1).fit(X, y), forest):
-    result = mia.audit(model, X, y, refits=8 if model is forest else 0)
-    mean = result.table["attack_accuracy"].mean()
-    print(f"{type(model).__name__}: {result.info['refits']} refits, mean accuracy {mean:.2f}")
+for refits in (2, 8, 32):
+    table = mia.audit(forest, X, y, refits=refits).table
+    print(refits, "refits:", table.filter(like="accuracy").median().round(2).to_dict())
 
 # %% [markdown]
-# ## Method
+# ## The method
 #
-# As in [the last chapter](attack_accuracy.ipynb), we need four numbers for each record: the mean and the
-# standard deviation of its {term}`signal` when the record is a member, and the same when it is not. We call the difference between the two means the record's *shift*.
+# We want each record's distance $d$, at which an attacker is right with the chance $\Phi(d/2)$. A few refits measure it with much noise, and the records that look most exposed are then mostly those with the largest errors.
+# So we combine each record's measurement with what the other records show, by empirical Bayes.
 #
-# **Seven refits are trained on halves of the records.** Each half holds half of every class, and each record is a member of three or four of these refits.
-# Estimates from so few values are mostly noise, and the records that look most exposed are often just those with the largest errors.
+# ### Resampling
 #
-# **Estimates are shrunk toward those of similar records.** We sort the records by their typical signal, which is the midpoint of their two means. We then
-# shrink each record's variances toward those of its neighbours in that order. The idea of a prior on the
-# variances comes from BaVarIA (Brännvall, 2026), which uses it in an attack. We shrink the shift in the
-# same way, by empirical Bayes. Let $z$ be the shift divided by its standard error, $\mu$ the value of $z$ that the neighbours
-# predict, and $v$ the mean squared error of such predictions among the neighbours. The shrunk estimate is
+# The attacker's shadow models are trained on random halves of a {term}`pool` of $2n$ records. You have only $n$, and a model of half the size leaks differently. So we imitate the pool with two copies of each record.
+# A refit then has a record 0, 1 or 2 times, with the chances ¼, ½ and ¼. That count has mean 1, so a refit has the full size. It has variance ½, so refits vary as much as models on halves of a real pool do.
+# The shares are exact within short blocks of refits, and the first two refits differ by one copy of every record. Your own model counts as one more, which has each record once.
+#
+# ### Each record's measurement
+#
+# The *out* models are those with the fewest copies of the record, and the *in* models are the others. As LiRA does, we fit a Gaussian to the {term}`signal` on each side. Each count has its own mean when we compute variances, since a second copy's effect is no noise.
+# The variance within the sides is shrunk toward that of the $2\sqrt n$ records with the nearest mean signal, and each side's variance toward that result. Both priors count as four models. The idea of such a prior comes from BaVarIA (Brännvall, 2026).
+#
+# Training can move the signal's mean, and it can narrow its spread. We hold both effects in one complex number,
 #
 # $$
-# \hat z = z - (z - \mu)/v .
+# z = \frac{m_{\text{in}} - m_{\text{out}}}{\sqrt{(s_{\text{in}}^2 + s_{\text{out}}^2)/2}} + \frac{i}{\sqrt2}\log\frac{s_{\text{out}}^2}{s_{\text{in}}^2} ,
 # $$
 #
-# We cap the correction at three standard errors. Even so, shrinkage can hide a single exposed record among safe ones.
+# with the signal's sign chosen so that training raises it on average. If training has no effect, each part has the variance $e^2 = 1/n_{\text{in}} + 1/n_{\text{out}}$.
+# Heavy tails can make $|z|$ large while the attack is rarely right. So we also compute LiRA's log-likelihood ratio $L$ in every model, and take half the difference between the two sides' means of $\tanh(L/2)$.
+# If unit Gaussians would give that value at a smaller distance, we shorten $z$ to that distance.
 #
-# **The eighth refit corrects for size.** A model trained on half of the records usually leaks more than your model does.
-# So the eighth refit lacks only an eighth of the records. For those records, your own model gives the signal as a member, and
-# this refit gives the signal as a non-member. We divide the difference between those two signals by the shift in the seven half-size refits, extrapolate the ratio to the
-# full size, and add one standard error for caution. The result $\tau$ estimates the shift at the full size divided by the shift at half the size. It is about one half for a linear model,
-# and about one for a forest, which memorises records at any size. We multiply the distance $d$, which is the shift in standard deviations,
-# by $\sqrt\tau$, and raise the ratio $r$ of the standard deviations to the power $\tau^2$. We chose that power empirically.
+# At the true distance $d$, we take $z$ to be Gaussian around a point at the length $cd$, with the variance $e^2(1 + c^2d^2/8)$ in each part. Here $c$ is the mean number of copies by which the sides differ.
+# A second copy counts as its mean effect over all records divided by the first copy's, kept between 0.2 and 1.
 #
-# **The attack accuracy** is then that of the best test between two Gaussians, as before. One correction remains. Some signals, such as a count of neighbours,
-# take few values, so a member and a non-member can give exactly the same signal. If that happens with probability $t$, the accuracy is at most $1 - t/2$.
+# ### The prior
+#
+# A ridge regression over all records predicts $z/c$ from three things that do not depend on which models had the record: the signal's mean, its spread, and [the order from one model](embeddings.ipynb) if there is one.
+# Each enters as the normal score of its rank, with squares and products. Call the prediction $\hat z$. The prior is a mixture:
+#
+# - A *usual* record has a log-normal $d + 0.1$ with the mean $|\hat z| + 0.1$. Its direction follows von Mises's law around that of $\hat z$, with concentration 6.
+# - A share $w$ of the records are *outliers*, with any direction and an accuracy that is uniform from ½ to 1.
+#
+# We fit $w$ and the width of the log-normal by maximum likelihood, and compute each posterior on a grid. The estimate is the posterior mean of the accuracy.
+#
+# ### The interval
+#
+# The two ends guard against different errors. The **lower end** must not fail a safe model because one of many noisy measurements is high. It is the 5% quantile with the fitted $w$, which can be as small as $1/n$.
+# It also allows that ten of the possible splits of the models into two sides separate a safe record by chance. The **upper end** must not clear a single exposed record among safe ones.
+# It is the 95% quantile with a $w$ of at least 0.003 and $3/n$, and assumes that a second copy adds nothing for an outlier.
+#
+# A tree's signal has few values, and is far from Gaussian. At worst, a model without the record gives a member's value with the chance $2\Phi(-d/2)$, and otherwise shows itself for certain.
+# For such signals the interval also takes in Jeffreys's binomial interval for that chance.
+#
+# Last, a real pool has other records than yours. One of them may resemble a rare record and hide it, or move a tree's split away from a record that lies beside it in your sample. Copies cannot imitate that, so we widen each interval by a fixed rule.
 
 # %%
-import numpy as np
 import pandas as pd
 
 from mia._wording import duration
-from mia.auditing.results.words import TOLERANCE
+from mia.auditing.refits import RESAMPLING
 from mia.benchmark import load_run
-from mia_book.drawing.display import say, show_figure, show_table
-from mia_book.drawing.style import BLUE, GREEN, GREY, ORANGE, RED, panels, shared_legend
-from mia_book.studies.families import DATA, FAMILIES, HELD_OUT
+from mia_book.drawing.display import say, show_table
 
-run = load_run("refits", results=results)
-facts, bands, recall = run.manifest, run.tables["bands"], run.tables["recall"]
-GOOD = 0.85
-COLOURS = dict(zip(DATA, (BLUE, RED, GREEN, ORANGE), strict=True))
-
-
-def title(name):
-    title = {**FAMILIES, **DATA}[name]
-    return f"{title} (held out)" if name in HELD_OUT else title
-
-
-means = bands.groupby(["family", "data", "band"], sort=False)[["predicted", "measured"]].mean()
-errors = (means["predicted"] - means["measured"]).groupby(["family", "data"], sort=False)
-curves = recall.pivot_table("recall", ["family", "data"], "shadows", sort=False)
-ours, plain = curves[0], curves.drop(columns=0)
-cases = pd.DataFrame(
-    {
-        "refits": bands.groupby(["family", "data"], sort=False)["refits"].max(),
-        "worst": errors.agg(lambda each: max(each, key=abs)),
-        "lowest": errors.min(),
-        "recall": ours,
-        "second": plain[facts["shadows"]],
-    }
-)
-cases = cases.loc[errors.min().index]
-cases["held_out"] = [bool(set(case) & set(HELD_OUT)) for case in cases.index]
-say(f"""
-## Is the number right?
-
-We try {len(FAMILIES)} families of model on {len(DATA)} real data sets, each cut to a pool of at most {facts["pool"]:,} records.
-The {{term}}`ground truth` is LiRA with {facts["shadows"]} shadow models on halves of the pool. We audit {facts["targets"]} other
-models of the same size, each with only its own records and no more than eight refits. The cases marked *held out* were first run after
-the method was fixed. The others are {{term}}`development data`, so their results are optimistic. We compare the mean prediction with the mean measurement in each
-{{term}}`risk group`. To judge the ranking we use recall, which in this chapter is the share of LiRA's top 5% of records that the audit puts in its top 20%.
-""")
-
-# %%
-figure, grid = panels(len(FAMILIES), 4, 2.2)
-for axes, family in zip(grid, FAMILIES, strict=True):
-    span = np.array([0.47, 1.02])
-    axes.fill_between(span, span - TOLERANCE, span + TOLERANCE, color=GREY, alpha=0.15, lw=0)
-    for data, table in means.loc[family].groupby("data", sort=False):
-        axes.plot(
-            "predicted",
-            "measured",
-            "o-",
-            data=table,
-            ms=3,
-            lw=1,
-            color=COLOURS[data],
-            label=title(data),
-        )
-    axes.set(title=title(family).replace(" (", "\n("), xlim=span, ylim=span)
-    axes.set(xlabel="Predicted", ylabel="Measured")
-shared_legend(figure)
-show_figure(
-    figure,
-    "calibration",
-    "Predicted and measured attack accuracy in the five risk groups. "
-    f"The grey strip marks our aim, an error of at most {TOLERANCE}. Below the strip the audit overestimates the risk, and above the strip it underestimates the risk.",
-    "Seven panels, one for each family of model, with a line for each data set near the diagonal.",
-)
-
-
-# %%
-def tally(part, name):
-    steady, low = part[part["second"] >= GOOD], (part["lowest"] < -TOLERANCE).sum()
-    return (
-        f"In {(part['worst'].abs() <= TOLERANCE).sum()} of the {len(part)} {name} cases, every risk group's mean is within {TOLERANCE} of the measurement. "
-        f"A group is underestimated by more than {TOLERANCE} in {low or 'none'} of the cases. A second run of LiRA reaches a "
-        f"recall of at least {GOOD} in {len(steady)} of these cases, and the audit does so in {(steady['recall'] >= GOOD).sum()} of those {len(steady)}."
-    )
-
-
-family, data = cases["lowest"].idxmin()
-say(f"""
-{tally(cases[~cases["held_out"]], "development")}
-
-{tally(cases[cases["held_out"]], "held-out")}
-
-The largest underestimate is {-cases["lowest"].min():.2f}, for {title(family)} on {title(data)}.
-""")
-
-# %% tags=["elsewhere"]
-seen, unseen = (cases[cases["held_out"] == side]["worst"].abs() for side in (False, True))
 say(
-    f"For forests, boosting and other common models, the mean of every risk group is within {TOLERANCE} of the measurement in {(seen <= TOLERANCE).sum()} of {len(seen)} "
-    f"development cases and {(unseen <= TOLERANCE).sum()} of {len(unseen)} held-out cases. The largest underestimate of a group is "
-    f"{-cases['lowest'].min():.2f}, and the largest overestimate is {cases['worst'].max():.2f}. On the same small data sets, a linear model's risk was overestimated by up to "
-    f"{cases['worst']['linear'].max():.2f}.",
-    "refits-headline",
-)
-
-# %%
-show_table(
-    pd.DataFrame(
-        [
-            (
-                title(f),
-                title(d),
-                c.refits,
-                f"{c.worst:+.2f}",
-                f"{c.recall:.2f}",
-                f"{c.second:.2f}",
-            )
-            for (f, d), c in zip(cases.index, cases.itertuples(), strict=True)
-        ],
-        columns=[
-            "Model",
-            "Data",
-            "Refits",
-            "Largest error",
-            "Recall",
-            "Second LiRA",
-        ],
-    ),
-    "cases",
-    "The error is the predicted minus the measured accuracy, in the risk group where it is largest, so a positive error is an overestimate. Recall here is the share of LiRA's top 5% within the audit's top 20%. "
-    f"A second run of LiRA, on {facts['shadows']} other shadow models, shows how high a recall is possible. "
-    "Cases with no refits were audited from the last layer.",
+    "The lower end $d$ becomes ${0}d - {1}$, and the upper end becomes ${2}d + {3}$ if that is higher. ".format(
+        *RESAMPLING
+    )
+    + "We chose these numbers on the development cases of [the next chapter](gate.ipynb), which measures how often the intervals hold the truth."
 )
 
 # %% [markdown]
-# If nearly every record is fully exposed, or no record is, the order at the top means little. Two runs of LiRA then disagree with each other too.
+# ### Several signals
 #
-# ## What eight refits are worth
-
-# %%
-refitted = cases.index[cases["refits"] > 0]
-families = refitted.unique("family")
-figure, grid = panels(len(families), 3, 2.2)
-for axes, family in zip(grid, families, strict=True):
-    for case in refitted[refitted.get_level_values("family") == family]:
-        axes.plot(plain.loc[case], "o-", ms=2.5, lw=1, color=COLOURS[case[1]], label=title(case[1]))
-        axes.axhline(ours[case], ls="--", lw=1, color=COLOURS[case[1]])
-    axes.set(title=title(family), xscale="log", ylim=(0.15, 1.03))
-    axes.set(xlabel="Shadows of plain LiRA", ylabel="Recall")
-    axes.set_xticks(plain.columns[::2], map(str, plain.columns[::2]))
-    axes.minorticks_off()
-shared_legend(figure)
-show_figure(
-    figure,
-    "worth",
-    "The recall of plain LiRA against its number of shadow models (solid), and the recall of eight refits (dashed). Where the two lines cross, "
-    "they rank equally well. A shadow model has twice as many records as most refits, and draws them from the whole pool.",
-    "Six panels of rising curves, each crossed by a dashed horizontal line.",
-)
-worth = pd.Series(
-    np.exp(
-        np.interp(ours[case] - 1e-9, plain.loc[case].cummax(), np.log(plain.columns.astype(float)))
-    )
-    for case in refitted
-)
-low, middle, high = worth.quantile([0.25, 0.5, 0.75])
-say(
-    f"In the median case eight refits rank as well as plain LiRA with **{middle:.0f} shadow models**. In half of the cases that number is between "
-    f"{low:.0f} and {high:.0f}. We interpolate between the points, and count no fewer than {plain.columns[0]} and no more than {plain.columns[-1]}."
-)
-
-# %% [markdown]
+# A person has a signal for each row, and a model with several outputs has one for each output. We measure three attacks, and keep the best: on each signal alone, on the sum of the standardised signals, and on a weighted sum.
+# The weights come from the refits that have the unit twice, and those refits take no other part in that attack. An attack that also learns the correlations between the signals can be stronger.
+#
+# ### With a derived estimate
+#
+# If [one model gives the accuracy](attack_accuracy.ipynb) and its interval is too wide to decide, refits narrow the interval. The derived estimate has no sampling noise, so it stands wherever the measured interval holds it.
+#
+# ## Are the refits your recipe?
+#
+# A clone of a scikit-learn model lacks the arguments that were passed to `fit`, and a training function can be out of date. So the audit first
+# trains a refit on all of your records, and compares its signals with your model's. If they differ, a second refit, with another seed and order, shows how much two
+# refits differ. Your model must be about that close to one of the refits, in the root mean square difference, the mean difference and the largest difference. If it is unlike each of six, the refits
+# only rank the records. The check cannot see a difference that is smaller than the recipe's own randomness, even if it exposes a few records.
+#
 # ## Cost
 #
-# SACRO-ML audits such models too, with shadow models. We time its LiRA attack, which also scores each record, in the same run as our audit.
+# SACRO-ML audits such models too. We time its LiRA attack, which also scores each record, in the same run as our default audit.
 # It uses 64 shadow models and writes no report.
 
 # %%
 timed = load_run("audits", results=results)
 cost, growth = timed.tables["refits"], timed.tables["growth"]
+names = {"RandomForest": "Forest", "XGB": "XGBoost", "LGBM": "LightGBM"}
 table = pd.DataFrame(
     {
-        "Model": cost["family"].map(FAMILIES),
-        "Data": cost["data"].map(DATA),
-        "Records": cost["records"].map("{:,}".format),
+        "Model": cost["family"].map(names) + cost["advised"].map({False: "", True: ", as advised"}),
+        "Outcome": cost["outcome"],
+        "Refits": cost["refits"],
         "One fit": cost["fit"].map(duration),
-        "Audit, in fits": (cost["audit"] / cost["fit"]).map("{:.1f}".format),
+        "Audit": cost["audit"].map(duration),
     }
 )
 if "sacroml" in cost:
@@ -249,27 +127,24 @@ if "sacroml" in cost:
 show_table(
     table,
     "cost",
-    f"The time of an audit with eight refits, with the fits that check the recipe, on one core of {timed.manifest['hardware']}. Each time is the median of three runs after a warm-up. The column “Audit, in fits” divides that time by the time of one fit. Where a fit is very quick, the audit's own computation is a large part of that time.",
+    f"Default audits of {cost['records'][0]:,} records of a survey, on one core of {timed.manifest['hardware']}. Each library has its default parameters, or [those that a report advises](mending.ipynb#advice-for-each-family). "
+    "Each time is the median of three runs after a warm-up.",
 )
 small, large = growth.iloc[0], growth.iloc[-1]
 say(f"""
-The audit's own computation grows linearly with the number of records. With naive Bayes, whose fits take little time, an audit of
+The audit's own computation grows linearly with the number of records. With eight refits of naive Bayes, whose fits take little time, an audit of
 {small.records:,.0f} records took {duration(small.seconds)} and allocated {small.megabytes:.0f} MB. One of {large.records:,.0f} took {duration(large.seconds)} and {large.megabytes:.0f} MB.
+`mia benchmark audits` measures these times again. It needs the `families` extra, and `pip install sacroml` for the comparison.
 """)
 
 # %% [markdown]
 # ## Check it on your own model
 #
-# `mia.verify` takes the arguments of `mia.audit`, and runs the real attack. Its 64 shadow models are each trained on half
-# of your records. So it also audits four of those models, and compares prediction and measurement at the same size.
-# In the output, a `band` is a risk group, and `error` is the standard error of the measurement.
+# `mia.verify` takes the arguments of `mia.audit`. It keeps the first estimate, from one model or from eight refits, and compares it with 64 further refits that had no part in it.
+# In the output, a `band` is a {term}`risk group`, and `error` is the standard error of the measurement.
 
 # %% tags=["show"]
 import pandas as pd
 
 checked = mia.verify(forest, X, y, refits=8)
 print(pd.DataFrame(checked.info["verification"]["bands"]).round(3).to_string(index=False))
-
-# %% [markdown]
-# `mia benchmark refits` measures this chapter's figures again, in under an hour on one core. It needs
-# the `families` extra, and `pip install sacroml` for the comparison.

@@ -12,7 +12,7 @@ seed: int = 0  # the random seed of the data split and the training
 
 # %% [markdown]
 # The model is a small neural network in plain PyTorch. We write its training as a function of the row numbers to train on and a
-# random seed. The audit calls this function to train {term}`refits <refit>`: more models of the same kind, on part of the records.
+# random seed. The audit calls this function to train {term}`refits <refit>`: more models of the same kind, on resamples of the records.
 
 # %% tags=["show"]
 import numpy as np
@@ -47,9 +47,8 @@ model = train(everyone, seed)
 # %% [markdown]
 # ## Audit
 #
-# Pass the model and all of its training records. For a neural network, also pass the training function as `train`, or a
-# {term}`holdout` of records that the model never saw, or both. Without either, the audit underestimates a network's risk. A
-# scikit-learn model needs neither. If a patient had several rows, we would also pass [`person=`](people.ipynb).
+# Pass the model and all of its training records. For a neural network, also pass the training function as `train`. Without it, the audit can only rank the records. A
+# scikit-learn model needs no such function. The {term}`holdout`, records that the model never saw, gives the model's quality. If a patient had several rows, we would also pass [`person=`](people.ipynb).
 
 # %% tags=["show"]
 import mia
@@ -60,8 +59,8 @@ print(result)
 # %% [markdown]
 # ## Read
 #
-# The first line of the summary names the model and its {term}`last layer`, or head, which here is layer 3 of the `Sequential`.
-# A refit "of the model's full size" trains on about as many rows as the model did, by leaving some records out and repeating others.
+# The first line of the summary says what the audit rests on. Here the risks were measured on refits, each of which leaves some records out and repeats others.
+# It also names the model and its {term}`last layer`, or head, which is layer 3 of the `Sequential`.
 #
 # The column `attack_accuracy` is a record's estimated {term}`attack accuracy`: how often an attacker would guess correctly whether the
 # record was in the training set. It runs from 0.5, a coin toss, to 1. The columns `accuracy_low` and `accuracy_high` are the ends of a
@@ -75,7 +74,7 @@ print(result)
 #
 # A release policy says how many records may be above which attack accuracy. The default policy allows no record above 0.75. The
 # {term}`gate` checks an audit against a policy, and its outcome is pass, fail or undecided. By default, the audit
-# [trains refits in rounds](gate.ipynb) until the gate can decide the default policy, up to 256 refits or ten minutes.
+# [trains refits in rounds](gate.ipynb) until the gate can decide the default policy, for up to ten minutes.
 
 # %% tags=["show"]
 print(result.check(above=0.75, allow=0))

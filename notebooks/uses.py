@@ -53,7 +53,7 @@ def study(records):
     for number, trained in enumerate(ensemble.models("target", targets)):
         target = open_target(ensemble, number, trained, device)
         predicted[number] = pd.Series(
-            target.clues().law().success(0.01)["attack_accuracy"], records[target.records]
+            target.exposure()[1]["attack_accuracy"], records[target.records]
         )
     return Shadows(ensemble, "shadow", 0, shadows), pd.DataFrame(predicted).reindex(records)
 

@@ -4,8 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+import torch
 
+from mia._devices import hardware_name
 from mia.benchmark.runs import Run, load_run, provenance
+
+
+def study(name: str, title: str, tables: dict[str, pd.DataFrame], **facts: Any) -> Run:
+    """Return a study's tables as a run, with the machine and the code that made them."""
+    manifest = {"setting": name, "title": title, "scale": "reduced", **facts}
+    machine = {"hardware": hardware_name(torch.device("cpu")), "threads": torch.get_num_threads()}
+    return Run(manifest | machine | provenance(), tables)
 
 
 def recorded_tables(
@@ -18,7 +27,6 @@ def recorded_tables(
     """
     if not rerun and (run := load_run(name)).manifest["parameters"] == parameters:
         return run.tables
-    manifest = {"setting": name, "title": name, "scale": "reduced", "parameters": parameters}
-    run = Run(manifest | provenance(), experiment())
+    run = study(name, name, experiment(), parameters=parameters)
     run.save("runs")
     return run.tables

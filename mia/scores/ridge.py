@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 from mia.scores.linalg import centred
 from mia.scores.problem import Problem
 
-# ``mia benchmark networks`` shows what these two rest on.
+# We chose these two on the benchmark's linear settings and probes.
 STATIONARY = 0.01  # the most that a converged fit leaves of the Newton decrement, per parameter
 EARLY_STOPPING = 4.5  # times the evidence's λ
 

@@ -247,7 +247,7 @@ def test_verify_measures_what_an_independent_attack_does_and_is_saved(ending, tm
     result.save(path := tmp_path / f"audit{ending}")
     assert (loaded := mia.Audit.load(path)).info == result.info
     loaded.save(page := tmp_path / "report.html")
-    assert "64 further refits" in page.read_text()
+    assert "64 further models" in page.read_text()
 
 
 def test_verify_confirms_a_right_estimate_and_replaces_a_wrong_one():

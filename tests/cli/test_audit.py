@@ -53,8 +53,10 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_a_table_as_people_save_it_gives_the_clean_result(audited, name):
-    clean = audited("clean.csv", CLEAN.encode(), "--target", "dose").table
-    table = audited(name, SAVED_AS[name], "--target", "dose").table
+    options = "--target", "dose", "--by", "town"
+    clean = audited("clean.csv", CLEAN.encode(), *options).table
+    table = audited(name, SAVED_AS[name], *options).table
+    assert table["group"].str.title().tolist() == TABLE["town"].tolist()
     assert table.index.tolist() == TABLE["id"].tolist()
     np.testing.assert_allclose(table["newton"], clean["newton"])
 

@@ -91,10 +91,9 @@ def recall_curves(runs: Mapping[str, Run], attack: str, scores: Sequence[str]) -
     return figure
 
 
-def bands(run: Run, variant: str = "audit", target: int | None = None) -> pd.DataFrame:
+def bands(run: Run) -> pd.DataFrame:
     """Predicted and measured attack accuracy in each risk group, averaged over target models."""
-    table = run.tables["reliability"]
-    table = table[(table["variant"] == variant) & (target is None or table["target"] == target)]
+    table = run.tables["reliability"].query("variant == 'last_layer'")
     means = table.groupby("band").mean(numeric_only=True)
     return means.loc[[band for band in BANDS if band in means.index]]
 

@@ -7,31 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import ensemble, linear_model, neighbors, neural_network, tree
 from sklearn.preprocessing import PolynomialFeatures, scale
 
 import mia
-from mia._extras import require
 from mia.auditing.models.advice import ADVICE, CAP, LINEAR
-from mia_book.studies.families import pool
+from mia_book.studies.families import default_estimator, pool
 
 RECORDS = 2000
 DATA = {"survey": "Survey", "california": "California", "insurance": "Health insurance"}
-
-
-def _default(family: str, is_regression: bool) -> Any:
-    """Return a family's estimator with its defaults, on one thread."""
-    if family in LINEAR:
-        return getattr(linear_model, family)(max_iter=1000)
-    quiet: dict[str, dict[str, Any]] = {
-        "lightgbm": {"n_jobs": 1, "verbose": -1},
-        "xgboost": {"n_jobs": 1},
-        "catboost": {"thread_count": 1, "verbose": 0, "allow_writing_files": False},
-    }
-    modules = [ensemble, neighbors, neural_network, tree, *(require(n, "test") for n in quiet)]
-    name = family + ("Regressor" if is_regression else "Classifier")
-    module = next(each for each in modules if hasattr(each, name))
-    return getattr(module, name)(**quiet.get(module.__name__, {}))
 
 
 def _rows(data: str) -> Iterator[dict[str, Any]]:
@@ -47,7 +30,7 @@ def _rows(data: str) -> Iterator[dict[str, Any]]:
             x = x.clip(-CAP, CAP) if changes and family in LINEAR else x
             own, holdout = (x[:RECORDS], targets[:RECORDS]), (x[RECORDS:], targets[RECORDS:])
             np.random.seed(0)  # noqa: NPY002 - the unseeded estimators draw from it
-            model = _default(family, is_regression).set_params(**changes).fit(*own)
+            model = default_estimator(family, is_regression).set_params(**changes).fit(*own)
             audit = audited(model, *own, holdout=holdout, refits="auto" if changes else 8)
             verdict, quality = audit.check(), audit.info["quality"]["value"]
             row = {"outcome": verdict.outcome, "exposed": len(verdict.exposed), "quality": quality}

@@ -20,10 +20,12 @@ from sklearn.datasets import make_classification
 from sklearn.naive_bayes import GaussianNB
 
 import mia
-from mia._devices import hardware_name, median_seconds, threads
+from mia._devices import median_seconds, threads
 from mia._hugging_face import pretrained
-from mia.benchmark.runs import Run, provenance
-from mia_book.studies.families import estimator, pool
+from mia.auditing.models.advice import ADVICE
+from mia.benchmark.runs import Run
+from mia_book.recorded import study
+from mia_book.studies.families import default_estimator, pool
 from mia_book.studies.language_cases import BATCH, PYTHIA, texts_of
 from mia_book.studies.people_accuracy import MODELS, as_classes, first_estimate, patients
 
@@ -39,19 +41,23 @@ def _sacroml(model: Any, **records: np.ndarray) -> None:
         ).attack(target)
 
 
-def time_audits(cases: list[tuple[str, str]]) -> pd.DataFrame:
-    """Seconds on one core, for a model on half of each data set."""
+def time_audits() -> pd.DataFrame:
+    """Time default audits on half of the survey, of each family's defaults and of our advice."""
     rows = []
     if not (has_peer := find_spec("sacroml")):
         warnings.warn("SACRO-ML is not timed. For that, pip install sacroml.", stacklevel=2)
-    for family, data in cases:
-        inputs, targets = pool(data, sys.maxsize)
-        (x, other_x), (y, other_y) = np.array_split(inputs, 2), np.array_split(targets, 2)
-        model = estimator(family, data)[-1]
-        row = {"family": family, "data": data, "records": len(y)}
+    inputs, targets = pool("survey", sys.maxsize)
+    (x, other_x), (y, other_y) = np.array_split(inputs, 2), np.array_split(targets, 2)
+    for family, is_advised in product(("RandomForest", "XGB", "LGBM"), (False, True)):
+        model = default_estimator(family, False).set_params(random_state=0)
+        model.set_params(**ADVICE[family] if is_advised else {})
+        audit = partial(mia.audit, model, x, y, ids=np.arange(len(y)))
+        row = {"family": family, "advised": is_advised, "records": len(y)}
         with parallel_config(n_jobs=1):
             row["fit"] = median_seconds(partial(model.fit, x, y))
-            row["audit"] = median_seconds(partial(mia.audit, model, x, y, refits=8))
+            row["audit"] = median_seconds(audit)
+            result = audit()
+        row |= {"refits": result.info["refits"], "outcome": result.check().outcome}
         if has_peer:
             peer = partial(_sacroml, model, X_train=x, y_train=y, X_test=other_x, y_test=other_y)
             row |= {"sacroml": median_seconds(peer), "sacroml_version": version("sacroml")}
@@ -106,14 +112,11 @@ def _time_language() -> dict[str, float]:
 @threads(1)
 def measure_audits() -> Run:
     """Time everything on one core of an otherwise idle machine."""
-    families = [(family, "survey") for family in ("forest", "xgboost", "lightgbm")]
     people = [*product(list(MODELS)[:3], [6000], [40, 200]), ("Forest", 1000, 40)]
     tables = {
-        "refits": time_audits(families),
+        "refits": time_audits(),
         "growth": time_growth((20_000, 200_000)),
         "people": pd.DataFrame([_time_people(*case) for case in people]),
         "language": pd.DataFrame([_time_language()]),
     }
-    manifest = {"setting": "audits", "title": "The cost of audits", "scale": "reduced"}
-    manifest["hardware"] = hardware_name(torch.device("cpu"))
-    return Run(manifest | provenance(), tables)
+    return study("audits", "The cost of audits", tables)

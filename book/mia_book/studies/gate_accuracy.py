@@ -12,12 +12,12 @@ import pandas as pd
 import torch
 
 import mia
-from mia._devices import hardware_name
 from mia._progress import progress
 from mia.attacks import top_k_recall
 from mia.auditing.results.units import ranking, units
-from mia.benchmark.runs import Run, provenance
+from mia.benchmark.runs import Run
 from mia.training.store import default_store
+from mia_book.recorded import study
 from mia_book.studies.gate_cases import Case, cases, ground_truth, rows_of, shadow_signals
 from mia_book.studies.gate_simulation import simulate_gate
 
@@ -101,7 +101,5 @@ def measure_gate(store: str | Path | None = None) -> Run:
                 for table, row in case_rows(case, Path(store or default_store())):
                     rows[table].append({"case": number, **row})
             bar.update()
-    manifest = {"setting": "gate", "title": "Audits", "scale": "reduced"}
-    machine = {"hardware": hardware_name(torch.device("cpu")), "threads": torch.get_num_threads()}
     tables = {name: pd.DataFrame(each) for name, each in rows.items()}
-    return Run(manifest | machine | provenance(), tables | {"simulated": simulate_gate()})
+    return study("gate", "Audits", tables | {"simulated": simulate_gate()})

@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import PolynomialFeatures, quantile_transform
 
 import mia
-from mia._devices import hardware_name
 from mia._progress import progress
 from mia.attacks import success_rate, top_k_recall
 from mia.attacks.joint import joint_lira
@@ -26,8 +24,9 @@ from mia.auditing.models.data import Data
 from mia.auditing.models.labels import label
 from mia.auditing.models.predictions import PredictingModel
 from mia.auditing.results.units import ranking
-from mia.benchmark.runs import Run, provenance
+from mia.benchmark.runs import Run
 from mia.training.datasets import load_dataset, take_pool
+from mia_book.recorded import study
 
 _TARGETS = 3
 # Each model, the classes that its target is cut into, and how many shadow models attack it.
@@ -122,6 +121,4 @@ def measure_people() -> Run:
                     rows[table].append(case | row)
             bar.update()
     tables = {name: pd.DataFrame(each) for name, each in rows.items()}
-    manifest = {"setting": "people", "title": "People", "scale": "reduced", "targets": _TARGETS}
-    machine = {"hardware": hardware_name(torch.device("cpu")), "threads": torch.get_num_threads()}
-    return Run(manifest | machine | provenance(), tables)
+    return study("people", "People", tables, targets=_TARGETS)
