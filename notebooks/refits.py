@@ -80,7 +80,7 @@ from mia.benchmark import load_run
 from mia_book.drawing.display import say, show_table
 
 say(
-    "The lower end $d$ becomes ${0}d - {1}$, and the upper end becomes ${2}d + {3}$ if that is higher. ".format(
+    "The lower end $d$ becomes ${}d - {}$, and the upper end becomes ${}d + {}$ if that is higher. ".format(
         *RESAMPLING
     )
     + "We chose these numbers on the development cases of [the next chapter](gate.ipynb), which measures how often the intervals hold the truth."

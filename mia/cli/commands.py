@@ -21,7 +21,7 @@ _MEASUREMENTS = {
     "audits": ("audit_cost",),
     "people": ("people_accuracy",),
     "gate": ("gate_accuracy", "store"),
-    "language": ("language_accuracy", "store"),
+    "language": ("language_accuracy",),
     "sketch": ("sketch_accuracy", "store"),
 }
 
