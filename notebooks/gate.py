@@ -160,16 +160,18 @@ show_figure(
     "Two scatter plots of measured against estimated accuracy, along the diagonal, with a faint line for each interval.",
 )
 by_family = runs.dropna(subset="top_predicted").groupby(["part", "family"])
-shares = by_family[["covered", "understated", "top_covered"]].mean()
+shares = by_family[["covered", "understated", "top_covered", "covered_with_noise"]].mean()
 eight = every.query("kind == 'eight refits'")
-table = shares.map("{:.0%}".format).set_axis(["Inside", "Above", "Top 5% inside"], axis=1)
+table = shares.map("{:.0%}".format).set_axis(
+    ["Inside", "Above", "Top 5% inside", "With noise"], axis=1
+)
 show_table(
     table.assign(
         Cases=by_family["case"].nunique(),
         Recall=eight.groupby(["part", "family"])["recall"].mean().map("{:.2f}".format),
     ).rename_axis(["Part", "Family"]),
     "coverage",
-    "The share of records whose measurement by LiRA is inside their 90% interval, or above it, averaged over default audits. The measurement has noise of its own, which lowers the first share. "
+    "The share of records whose measurement by LiRA is inside their 90% interval, or above it, averaged over default audits. The measurement has noise of its own, which lowers the first share, above all for the language models. “With noise” adds its binomial error to the interval, in quadrature. "
     "Recall is the share of LiRA's top 5% within the top 20% of an audit with eight refits. It is near 0.2 for safe models, whose records hardly differ.",
 )
 say(

@@ -17,8 +17,9 @@ from mia.auditing.models.tasks import Labelled
 from mia.auditing.notes import Kind, Note
 from mia.auditing.recipes import refitter_of, signal_reader
 
-# Refits lack the other records that a model of the same source might have had.
-RESAMPLING = Widening(0.75, 0.15, 0.9, 0.15)
+# Refits lack the other records that a model of the same source might have had. The more a
+# model memorises, the more those matter.
+RESAMPLING = Widening(0.75, 0.1, 0.9, 0.1, 0.3)
 _LEAST_UNITS = 20
 _WHOLE_PEOPLE = Note(
     Kind.REFITS,

@@ -33,8 +33,9 @@ def _is_settled(result: Audit) -> bool:
 
 def _is_stuck(estimate: Estimate, above: float) -> bool:
     """Return whether the highest risk would be undecided even if it were measured exactly."""
-    highest = distance_of(estimate.units["attack_accuracy"].max())
-    low, high = RESAMPLING.interval(highest, highest).values()
+    distances = distance_of(estimate.units["attack_accuracy"].dropna())
+    highest = distances.max()
+    low, high = RESAMPLING.interval(highest, highest, distances.mean()).values()
     count = estimate.facts["refits"]
     is_open = low <= above < max(high, estimate.units.get("least_high", np.zeros(1)).max())
     return bool(count >= TOTALS[-1] or (count >= _TELLING and is_open))

@@ -28,13 +28,17 @@ _RISKS = ["attack_accuracy", "accuracy_low", "accuracy_high"]
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
-def _judged(audit: mia.Audit, truth: np.ndarray) -> Rows:
+def _judged(audit: mia.Audit, truth: np.ndarray, shadows: int) -> Rows:
     """Yield the rows that one audit adds to each table, given the truth of each of its units."""
     table = units(audit.table).table.assign(truth=truth, revealed=False)
     table = table.iloc[ranking(table)]
     true = table["truth"].clip(0.5)
     is_under = true > table["accuracy_high"]
     is_covered = ~is_under & (true >= table["accuracy_low"])
+    # The truth's own noise adds to the estimate's, so each side is widened in quadrature.
+    estimate = table["attack_accuracy"]
+    side = table["accuracy_high"].where(true > estimate, table["accuracy_low"]) - estimate
+    noise = 1.645 * np.sqrt(estimate * (1 - estimate) / shadows)
     top = slice(max(len(true) // 20, 1))
     yield "runs", {
         "evidence": audit.info["evidence"],
@@ -43,6 +47,7 @@ def _judged(audit: mia.Audit, truth: np.ndarray) -> Rows:
         "alarm": audit.info.get("recipe_matches") is False,
         "worst": true.max(),
         "covered": is_covered.mean(),
+        "covered_with_noise": ((true - estimate).abs() <= np.hypot(side, noise)).mean(),
         "understated": is_under.mean(),
         "top_covered": is_covered.iloc[top].mean(),
         "top_predicted": table["attack_accuracy"].iloc[top].mean(),
@@ -85,7 +90,7 @@ def case_rows(case: Case, store: Path) -> Rows:
     truth = ground_truth(case, store)
     for half in range(1 if case.family == "Language model" else 2):
         for kind, audit, own in audits_of(case, half, store):
-            for table, row in _judged(audit, truth[own]):
+            for table, row in _judged(audit, truth[own], case.shadows):
                 if table == "runs" or kind == "default":
                     yield table, {"half": half, "kind": kind, **row}
 

@@ -26,11 +26,12 @@ class Widening(NamedTuple):
     low_margin: float
     high_factor: float
     high_margin: float
+    shared: float = 0  # of the mean distance, added to both margins
 
-    def interval(self, low: np.ndarray, high: np.ndarray) -> dict[str, np.ndarray]:
+    def interval(self, low: Any, high: Any, mean: float = 0) -> dict[str, np.ndarray]:
         """Return the ends of the accuracy's interval, from those of the distance's."""
-        low = np.maximum(self.low_factor * low - self.low_margin, 0)
-        high = np.maximum(self.high_factor * high + self.high_margin, high)
+        low = np.maximum(self.low_factor * low - self.low_margin - self.shared * mean, 0)
+        high = np.maximum(self.high_factor * high + self.high_margin, high) + self.shared * mean
         return {"accuracy_low": ndtr(low / 2), "accuracy_high": ndtr(high / 2)}
 
 

@@ -106,7 +106,7 @@ def measured(
         own_counts = counts[:, of_signals[firsts]]
         order = prior["separation"].to_numpy()[known]
         distance, low, high, lengths = _distances(flat, own_counts, owners, seen, order)
-        table = pd.DataFrame(widening.interval(low, high), known).assign(
+        table = pd.DataFrame(widening.interval(low, high, distance.mean()), known).assign(
             attack_accuracy=ndtr(distance / 2),
             true_positive_rate=ndtr(distance + ndtri(fpr)),
             separation=lengths,
