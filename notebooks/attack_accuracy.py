@@ -71,7 +71,7 @@
 # so that it has no gradient and no shift. But its margin $t$ varies greatly with the other records, and many models without it get it wrong, which no model with it does. Such a model is not safe.
 #
 # So where $s = s_{\text{out}}$ is above 2, we take the non-member's margin as $\mathcal N(\mu, s^2)$, and use the stationary condition in place of a step: training on the record pulls the margin from $t - 2s^2\sigma(-t)$ up to $t$,
-# where $\sigma$ is the logistic function. The record's accuracy is at least that of the best threshold between the two distributions. One model gives only one draw of $\mu$, so the interval's upper end lowers $\mu$ by $1.645\,s$.
+# where $\sigma$ is the logistic function. The record's accuracy is at least that of the best threshold between the two distributions. One model gives only one draw of $\mu$, so the interval's upper end lowers $\mu$ by $3s$.
 #
 # ### The ridge
 #

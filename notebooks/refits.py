@@ -53,7 +53,8 @@ for refits in (2, 8, 32):
 # ### The prior
 #
 # A ridge regression over all records predicts $z/c$ from three things that do not depend on which models had the record: the signal's mean, its spread, and [the order from one model](embeddings.ipynb) if there is one.
-# Each enters as the normal score of its rank, with squares and products. Call the prediction $\hat z$. The prior is a mixture:
+# Each enters as the normal score of its rank, with squares and products. The spread of $m$ models is noisy, so its score is multiplied by $\max(1 - 4/m, 0)$.
+# The regression corrects a start, the mean of $z/c$ times $e^{q/2 - 1/8}$ for the order's score $q$, and so keeps that order where the refits show little. Call the prediction $\hat z$. The prior is a mixture:
 #
 # - A *usual* record has a log-normal $d + 0.1$ with the mean $|\hat z| + 0.1$. Its direction follows von Mises's law around that of $\hat z$, with concentration 6.
 # - A share $w$ of the records are *outliers*, with any direction and an accuracy that is uniform from ½ to 1.

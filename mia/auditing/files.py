@@ -95,7 +95,7 @@ class TableAudit:
     last_layer: LastLayerEstimator
     rates: Rates
 
-    def _about(self, notes: list[Note]) -> Metadata:
+    def _metadata(self, notes: list[Note]) -> Metadata:
         table, groups, person, others, names = self.table, None, None, None, {}
         if self.by:
             names["groups"] = name = find_column(table.cells, self.by)

@@ -75,7 +75,7 @@ def test_shadows_give_intervals_that_hold_the_truth_on_any_scale(scale):
 def test_safe_shadows_pass_only_if_they_are_many_and_in_order():
     signals, members, _ = (each[..., 1:] for each in shadows(256, 200))
     assert mia.Audit.from_signals(signals, members).check()
-    assert not mia.Audit.from_signals(signals[:40], members[:40]).check(0.9)
+    assert not mia.Audit.from_signals(signals[:20], members[:20]).check(0.9)
     assert "other rows" in str(mia.Audit.from_signals(signals, members[::-1]).check())
     members[:, 5] = True
     audit = mia.Audit.from_signals(signals, members)

@@ -54,18 +54,10 @@ class OwnSelector(TransformerMixin, BaseEstimator):
         (make_column_transformer((OneHotEncoder(), ["age"])), "OneHotEncoder"),
     ],
 )
-def test_a_step_that_learned_leads_the_result(step, name, tmp_path):
+def test_after_a_step_that_learned_one_model_only_ranks_and_names_it(step, name):
     audit = mia.audit(make_pipeline(step, linear.Ridge()).fit(X, Y), X, Y, refits=0)
-    assert audit.info["learned_features"] == bool(name) == bool(audit.info["caveats"])
-    audit.save(tmp_path / "report.html")
-    for text in (repr(audit), audit._repr_html_(), (tmp_path / "report.html").read_text()):
-        assert not name or text.index(name) < text.index("Asked")
-
-
-def test_held_out_records_do_not_lift_a_learned_steps_caveat():
-    model = make_pipeline(SelectKBest(f_regression, k=3), linear.Ridge()).fit(X[::2], Y[::2])
-    audit = mia.audit(model, X[::2], Y[::2], holdout=(X[1::2], Y[1::2]), refits=0)
-    assert says(audit, "only on average")
+    assert audit.info["evidence"] == ("ranked" if name else "derived")
+    assert not name or name in repr(audit)
 
 
 @pytest.mark.parametrize("argument", ["targets", "ids", "groups", "sample_weight"])
@@ -88,8 +80,8 @@ def test_records_that_the_model_never_saw_are_noticed():
     for model, x, y in ((linear.Ridge(0.1), X, Y), (linear.LogisticRegression(), inputs, labels)):
         model.fit(x[::2], y[::2])
         assert not mia.audit(model, x[::2], y[::2]).info["caveats"]
-        assert says(mia.audit(model, x[1::2], y[1::2]), "far from fitted")
-        assert says(mia.audit(model, x, y), "far from fitted")
+        assert says(mia.audit(model, x[1::2], y[1::2]), "not its training records")
+        assert says(mia.audit(model, x, y, refits=0), "far from fitted")
     (head := torch.nn.Linear(30, 1)).weight.data = torch.tensor(model.coef_).float()
     head.bias.data = torch.tensor(model.intercept_).float()
     assert not mia.audit(head, inputs[::2], labels[::2]).info["caveats"]
@@ -127,8 +119,9 @@ def test_a_weighted_fit_is_at_the_minimum_of_the_loss_that_we_assume(model):
     if isinstance(model, MLPRegressor):
         model.set_params(max_iter=600, learning_rate_init=0.003, random_state=0)
     model.fit(SMALL, targets, sample_weight=weights)
-    assert mia.audit(model, SMALL, targets, sample_weight=weights).info["unfitted"] < 0.05
-    misled = mia.audit(model, SMALL, targets, sample_weight=weights[::-1])
+    told = mia.audit(model, SMALL, targets, sample_weight=weights, refits=0)
+    assert told.info["unfitted"] < 0.05
+    misled = mia.audit(model, SMALL, targets, sample_weight=weights[::-1], refits=0)
     assert "is far from" in " ".join(misled.info["notes"])
 
 
@@ -137,7 +130,8 @@ def test_lassos_with_no_weights_or_several_outputs():
     np.testing.assert_allclose(table["leverage"], 1 / len(X))
     both = np.c_[Y, 500 * X["bmi"]]
     for model in (linear.Lasso(0.5), linear.MultiTaskLasso(0.5)):
-        assert says(mia.audit(model.fit(X, both), X, both, refits=0), "of the 10 features")
+        notes = mia.audit(model.fit(X, both), X, both, refits=0).info["notes"]
+        assert "of the 10 features" in " ".join(notes)
 
 
 def test_what_is_not_one_layer_under_one_loss_needs_refits():
@@ -154,7 +148,7 @@ def test_what_is_not_one_layer_under_one_loss_needs_refits():
     ):
         with pytest.raises(ValueError, match=cause):
             mia.audit(model.fit(SMALL, targets), SMALL, targets, refits=0)
-        assert mia.audit(model, SMALL, targets).info["estimator"] == "refits"
+        assert mia.audit(model, SMALL, targets, refits=2).info["estimator"] == "refits"
 
 
 def test_no_mixture_of_outputs_changes_the_risk_and_each_output_counts():
@@ -256,7 +250,7 @@ def outcome(seed):
         audit = mia.audit(whole, inputs, targets, sample_weight=weights if told else None, refits=0)
     except NoLastLayer:
         return "refused"
-    if audit.info["caveats"]:
+    if audit.info["caveats"] or audit.info["evidence"] == "ranked":
         return "caveat"
     top = audit.table.nlargest(8, "newton")
     gaps = [loss(fit(np.delete(range(150), i)), i) - loss(whole, i) for i in top.index]

@@ -148,7 +148,7 @@ def test_the_first_screen_holds_the_decision(audit, page, size, tmp_path):
     audit.save(path := tmp_path / "report.html", verdict=audit.check(0.6, 2))
     page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
     page.goto(path.as_uri())
-    for words in ("The policy fails", "most exposed person", "Orange is above", "No attack was"):
+    for words in ("The policy fails", "most exposed person", "Orange is above", "Derived from"):
         box = page.get_by_text(words).first.bounding_box()
         assert box["y"] + box["height"] <= size[1], words
     text = page.inner_text("body")

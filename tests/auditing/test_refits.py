@@ -74,7 +74,8 @@ def test_each_third_of_the_records_is_near_a_real_attack(case):
     predicted = audit.table["attack_accuracy"].to_numpy()
     thirds = np.array_split(predicted.argsort(), 3)
     for third in thirds:
-        assert predicted[third].mean() == pytest.approx(measured[third].mean(), abs=0.08)
+        low, high = audit.table.iloc[third][["accuracy_low", "accuracy_high"]].mean()
+        assert low < measured[third].mean() < min(high, predicted[third].mean() + 0.08)
     assert measured[thirds[2]].mean() > measured[thirds[0]].mean() + 0.03
 
 
@@ -103,9 +104,9 @@ def test_any_estimator_is_audited_alike_twice_and_left_as_it_was(model):
     is_network = isinstance(model, NeuralNetClassifier)
     inputs, labels = (CELLS.to_numpy(), BENIGN.to_numpy()) if is_network else (CELLS, BENIGN)
     predictions = model.fit(inputs, labels).predict(inputs).tolist()
-    before = joblib.hash(model)
+    before = joblib.hash(getattr(model, "best_estimator_", model))
     audit, again = (mia.audit(model, inputs, labels, refits=8) for _ in range(2))
-    assert joblib.hash(model) == before
+    assert joblib.hash(getattr(model, "best_estimator_", model)) == before
     assert repr(audit).startswith("Measured") and "8 refits" in repr(audit)
     assert not {"leverage", "newton"} & set(audit.table) and "reason" in audit.table
     assert audit.table["prediction"].tolist() == predictions
@@ -164,7 +165,9 @@ def test_a_trainer_that_ignores_its_rows_is_a_caveat():
     def on_everything(rows, seed):
         return ensemble.RandomForestRegressor(5, random_state=seed).fit(X, Y)
 
-    caveats = mia.audit(on_everything(None, 0), X, Y, train=on_everything).info["caveats"]
+    caveats = mia.audit(on_everything(None, 0), X, Y, train=on_everything, refits=16).info[
+        "caveats"
+    ]
     assert "other rows than those stated" in caveats[0]
 
 
@@ -255,8 +258,8 @@ def test_verify_confirms_a_right_estimate_and_replaces_a_wrong_one():
     right = mia.verify(Ridge().fit(inputs, Y), inputs, Y, shadows=200)
     assert right.info["verification"]["confirmed"]
 
-    def train(rows, seed):  # which gives record 0 a weight that the fitted model does not show
-        return Ridge().fit(X[rows], Y[rows] + 5000 * (0 in rows) * X[rows, 0] * X[0, 0])
+    def train(rows, seed):  # which gives record 0 away, as the fitted model cannot show
+        return Ridge().fit(X[rows], Y[rows] + 50 * (0 not in rows))
 
     wrong = mia.verify(train(np.arange(len(Y)), 0), X, Y, train=train)
     assert not wrong.info["verification"]["confirmed"] and not wrong.check()

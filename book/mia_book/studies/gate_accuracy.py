@@ -39,6 +39,7 @@ def _judged(audit: mia.Audit, truth: np.ndarray, shadows: int) -> Rows:
     estimate = table["attack_accuracy"]
     side = table["accuracy_high"].where(true > estimate, table["accuracy_low"]) - estimate
     noise = 1.645 * np.sqrt(estimate * (1 - estimate) / shadows)
+    is_near = (true - estimate).abs() <= np.hypot(side, noise)
     top = slice(max(len(true) // 20, 1))
     yield "runs", {
         "evidence": audit.info["evidence"],
@@ -47,7 +48,7 @@ def _judged(audit: mia.Audit, truth: np.ndarray, shadows: int) -> Rows:
         "alarm": audit.info.get("recipe_matches") is False,
         "worst": true.max(),
         "covered": is_covered.mean(),
-        "covered_with_noise": ((true - estimate).abs() <= np.hypot(side, noise)).mean(),
+        "covered_with_noise": (is_covered | is_near).mean(),
         "understated": is_under.mean(),
         "top_covered": is_covered.iloc[top].mean(),
         "top_predicted": table["attack_accuracy"].iloc[top].mean(),

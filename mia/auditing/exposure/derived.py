@@ -16,6 +16,7 @@ from mia.auditing.notes import Kind, Note
 
 _WIDENING = Widening(0.7, 0.1, 1.1, 0.22)
 _FAR = 2  # the standard deviation of a margin, past which one Newton step is no guide
+_UNLUCKY = 3  # times that deviation, which is about two standard errors of a fresh sample
 _THRESHOLDS = np.linspace(-5, 25, 61)  # on a margin
 _NO_PENALTY = Note(
     Kind.METHOD,
@@ -73,7 +74,7 @@ def derived(
     far = np.full((2, len(members.targets)), 0.5)
     if members.has_margins:
         far[0] = _far_records(scores.law, members.signals(), 0)
-        far[1] = _far_records(worst.law, members.signals(), 1.645)
+        far[1] = _far_records(worst.law, members.signals(), _UNLUCKY)
     people = None
     if scores.people and worst.people:
         of_people = pd.DataFrame(far.T).groupby(members.units).max().to_numpy().T

@@ -21,6 +21,7 @@ _WIDTHS = np.geomspace(0.35, 1.5, 8)  # that the prior may have, in the logarith
 _CONCENTRATION = 6  # of a separation's angle around the predicted one, as in von Mises's law
 _LEAST_OUTLIERS = 0.003  # the share that an upper end allows for, and no fewer than three
 _FLUKES = 10  # splits of the models into in and out that separate a safe record by chance
+_SPREAD_MODELS = 4  # up to which a signal's spread is mere noise
 _FITTED = 5000  # signals, to which the prior is fitted
 _AT_ONCE = 2000
 
@@ -28,12 +29,17 @@ _AT_ONCE = 2000
 def _predicted(seen: Separations, prior: np.ndarray) -> np.ndarray:
     """Predict each separation from what does not depend on which models had the record."""
     known = [seen.level, seen.spread, prior]
-    normal_scores = ndtri(rankdata(known, axis=1) / (len(seen.level) + 1)).T
-    features = PolynomialFeatures(2, include_bias=False).fit_transform(normal_scores)
+    scores = ndtri(rankdata(known, axis=1) / (len(prior) + 1))
+    scores[1] *= np.maximum(1 - _SPREAD_MODELS / (seen.inside + seen.outside), 0)
+    features = PolynomialFeatures(2, include_bias=False).fit_transform(scores.T)
     per_copy = seen.observed / seen.copies
-    ridge = RidgeCV(np.geomspace(1, 1e5, 6), alpha_per_target=True)
-    ridge.fit(features, np.c_[per_copy.real, per_copy.imag], (seen.copies / seen.error) ** 2)
-    return np.asarray(ridge.predict(features) @ [1, 1j])
+    weights = (seen.copies / seen.error) ** 2
+    # Where the models show little, the prediction keeps the prior's order.
+    start = np.average(per_copy, weights=weights) * np.exp(scores[2] / 2 - 1 / 8)
+    rest = per_copy - start
+    ridge = RidgeCV(np.geomspace(200, 1e5, 6), alpha_per_target=True)
+    ridge.fit(features, np.c_[rest.real, rest.imag], weights)
+    return np.asarray(start + ridge.predict(features) @ [1, 1j])
 
 
 def _likelihood(

@@ -7,6 +7,7 @@ from mia.auditing.exposure.embeddings import rarest, table_laws
 from mia.auditing.exposure.estimate import RANKED, Estimate, only_order
 from mia.auditing.exposure.last_layer import LayerScores
 from mia.auditing.models.tasks import Labelled
+from mia.auditing.notes import Kind, Note
 
 
 def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
@@ -28,6 +29,9 @@ def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
     facts = scores.facts | {"estimator": name, "ranked_by": f"the model's {name}"}
     facts["tables"] = [table.lookups.table for table in tables]
     notes = scores.notes + notes
+    if (layer := members.reading.layer) and layer.learned_by:
+        earlier = f"Beside the last layer, {layer.learned_by} may have learned from these records."
+        notes.append(Note(Kind.METHOD, earlier))
     return Estimate(RANKED, records, people, facts, notes, scores.columns, reasons, tokens)
 
 

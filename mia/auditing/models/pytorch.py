@@ -181,7 +181,7 @@ def _only_head(model: nn.Module, head: HeadCall, initial: Any) -> bool:
         copies = (each for each in alike if each.data_ptr() != tensor.data_ptr())
         return any(torch.equal(each.to(tensor), tensor) for each in copies)
 
-    if is_unchanged(head.layer.weight):
+    if is_unchanged(head.layer.weight.clone()):
         raise ValueError("initial has the trained head. Pass a copy.deepcopy from before training.")
     others = (t for name, t in model.state_dict().items() if not name.startswith(f"{head.name}."))
     return bool(before) and all(torch.is_tensor(each) and is_unchanged(each) for each in others)

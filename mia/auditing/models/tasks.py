@@ -131,6 +131,8 @@ class UserSignal(Labelled):
             return bounded(logit(sizes) if sizes.max() <= 1 else np.log(sizes))
 
     def saturated(self, watched: np.ndarray, is_out: np.ndarray) -> np.ndarray:
+        if (watched == watched.round()).all():  # a count or a yes or no has lost nothing
+            return super().saturated(watched, is_out)
         at_limits = np.stack([watched == watched.min(), watched == watched.max()]).all(3)
         mostly = [2 * (at_limits & side).sum(1) > side.sum(0) for side in (is_out, ~is_out)]
         return np.asarray((mostly[0] & mostly[1]).any(0))

@@ -113,16 +113,18 @@ def test_a_person_with_a_feature_of_their_own_is_certain(rows):
 
 
 def test_several_outputs_and_labels_expose_more_than_one():
-    second = np.random.default_rng(1).normal(size=200)[PERSON]
-    both = np.c_[OUTCOME, second]
-    one, two = (mia.audit(Ridge().fit(X, y), X, y, person=PERSON).people for y in (OUTCOME, both))
+    def people(model, targets):
+        return mia.audit(clone(model).fit(X, targets), X, targets, person=PERSON, refits=0).people
+
+    both = np.c_[OUTCOME, np.random.default_rng(1).normal(size=200)[PERSON]]
+    one, two = (people(Ridge(), y) for y in (OUTCOME, both))
     assert two["attack_accuracy"].mean() > one["attack_accuracy"].mean()
     labels = 1 * (both > 0)
-    joint = mia.audit(MultiOutputClassifier(LOGISTIC).fit(X, labels), X, labels, person=PERSON)
-    each = [mia.audit(clone(LOGISTIC).fit(X, y), X, y, person=PERSON).people for y in labels.T]
+    joint = people(MultiOutputClassifier(LOGISTIC), labels)
+    each = [people(LOGISTIC, y) for y in labels.T]
     # Independent signals' distances add in quadrature.
-    wanted = np.hypot(*(people["separation"] for people in each))
-    np.testing.assert_allclose(joint.people["separation"], wanted, rtol=0.05)
+    wanted = np.hypot(*(table["separation"] for table in each))
+    np.testing.assert_allclose(joint["separation"], wanted, rtol=0.05)
 
 
 def test_refits_keep_people_whole_and_every_class():
@@ -134,7 +136,9 @@ def test_refits_keep_people_whole_and_every_class():
 
     mia.audit(train(np.arange(len(y)), 0), X, y, person=PERSON, train=train, refits=8)
     for rows in seen[1:9]:
-        assert np.isin(PERSON, PERSON[rows]).sum() == len(rows) < len(y) and len(set(y[rows])) == 3
+        counts = np.bincount(rows, minlength=len(y))
+        assert len(set(zip(PERSON, counts, strict=True))) == 200 and len(set(y[rows])) == 3
+    assert set(counts) == {0, 1, 2}
 
 
 def test_the_joint_attack_nears_the_best_test_and_learns_nothing_from_noise():
@@ -153,8 +157,7 @@ def test_a_guarantee_for_one_record_is_weaker_for_several():
     model = torch.nn.Linear(X.shape[1], 1).double()
     people = mia.audit(model, X, OUTCOME, person=PERSON, epsilon=0.01).people
     odds = np.exp(0.01 * people["records"])
-    assert (people["attack_accuracy"] <= odds / (1 + odds) + 1e-12).all()
-    assert people["attack_accuracy"].max() > 0.52
+    np.testing.assert_allclose(people["accuracy_high"], odds / (1 + odds))
 
 
 def test_repeated_ids_prompt_the_advice_and_a_missing_person_is_refused():

@@ -166,12 +166,15 @@ def test_a_bfloat16_backbone_under_a_float32_head():
 
 
 def test_what_was_trained_cannot_be_read_from_requires_grad():
-    def warns(model, data=X, **options):
-        caveats = mia.audit(model, data, Y, **options).info["caveats"]
-        return any("as holdout" in note for note in caveats)
+    def has_learned(model, data=X, **options):
+        return mia.audit(model, data, Y, **options).info["learned_features"]
 
     tied = nn.Sequential(nn.EmbeddingBag(9, 4), nn.Linear(4, 9, bias=False))
     tied[1].weight = tied[0].weight
     frozen = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 3)).requires_grad_(False)
-    assert warns(tied, IDS) and warns(frozen) and warns(frozen[1], preprocess=frozen[0])
-    assert not warns(nn.Sequential(nn.Tanh(), frozen[1]))
+    assert (
+        has_learned(tied, IDS)
+        and has_learned(frozen)
+        and has_learned(frozen[1], preprocess=frozen[0])
+    )
+    assert not has_learned(nn.Sequential(nn.Tanh(), frozen[1]))

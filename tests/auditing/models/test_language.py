@@ -175,7 +175,7 @@ def test_one_model_fails_the_gate_and_shows_texts_only_when_asked(model, tmp_pat
 
 def test_one_model_never_passes(model):
     audit = mia.audit(model, OTHERS[:50], holdout=OTHERS[50:], preprocess=TOKENIZER)
-    assert audit.check().outcome == "undecided" and "lower bound" in audit.info["too_low"][0]
+    assert audit.check().outcome == "undecided" and audit.info["evidence"] == "ranked"
 
 
 def test_a_holdout_that_the_base_model_tells_apart_does_not_fail_the_gate(model):
@@ -186,9 +186,9 @@ def test_a_holdout_that_the_base_model_tells_apart_does_not_fail_the_gate(model)
     )
 
 
-def test_two_refits_find_a_memorising_model_and_catch_a_stale_recipe(model):
+def test_refits_find_a_memorising_model_and_catch_a_stale_recipe(model):
     audit = mia.audit(model, TEXTS, train=tuned, preprocess=TOKENIZER, person=np.arange(60) // 2)
-    assert audit.info["refits"] == 2 and audit.check().outcome == "fail"
+    assert audit.info["refits"] == 8 and audit.check().outcome == "fail"
     assert (audit.people["attack_accuracy"] >= audit.people["highest_record"]).all()
     stale = mia.audit(model, TEXTS, train=lambda r, s: tuned(r, steps=2), preprocess=TOKENIZER)
     assert not stale.info["recipe_matches"]
@@ -206,7 +206,7 @@ def test_a_real_attack_can_check_a_language_models_audit():
 @pytest.mark.parametrize(
     "data, options, message",
     [
-        (TEXTS, {"holdout": None}, "Pass train= .* or pass holdout="),
+        (TEXTS, {"holdout": None}, "pass train=.* pass holdout="),
         (TEXTS, {"holdout": TEXTS}, "are training records"),
         (TEXTS, {"initial": "same"}, "load the base again"),
         (TEXTS, {"preprocess": None}, "names no tokenizer"),

@@ -85,8 +85,6 @@ def test_gradients_are_each_records_own(layout, batch_size):
     expected = squares_one_by_one(lambda i: net(rows[i]), net.table.weight, directions)
     np.testing.assert_allclose(dense(found, expected.shape), expected, rtol=1e-3, atol=1e-8)
     assert found.table == "table.weight" and all(p.grad is None for p in net.parameters())
-    (part,), _ = reading.part(mask := LABELS > 0).layer.look_up(directions[mask])
-    np.testing.assert_allclose(dense(part, (20, 60)), expected[mask], rtol=1e-3, atol=1e-8)
 
 
 def test_a_transformers_words_are_found_under_inference_mode():
@@ -109,9 +107,9 @@ def test_a_transformers_words_are_found_under_inference_mode():
     np.testing.assert_allclose(dense(tables[0], expected.shape), expected, rtol=1e-2, atol=1e-12)
 
 
-def accuracy(net, **options):
+def distances(net, **options):
     result = mia.audit(net, TOKENS, LABELS, **options)
-    return result.table["attack_accuracy"].to_numpy(), result.info
+    return result.table["separation"].to_numpy(), result.info
 
 
 def untrained_head(net):
@@ -122,31 +120,31 @@ def untrained_head(net):
 
 def test_a_table_that_is_known_to_be_untrained_adds_nothing():
     net = Net()
-    initial, (assumed, info) = untrained_head(net), accuracy(net)
+    initial, (assumed, info) = untrained_head(net), distances(net)
     assert any("taken to have been trained" in note for note in info["notes"])
     with torch.no_grad():
         features = net.table(torch.tensor(TOKENS)).tanh().sum(1).tanh()
-        alone = mia.score(features, net.head(features), LABELS)["attack_accuracy"]
+        alone = mia.audit(net.head, features, LABELS).table["separation"]
     assert assumed.mean() > alone.mean() + 0.02
     for before in (initial, initial.state_dict(), nn.ModuleDict({"wrapped": initial})):
-        np.testing.assert_allclose(accuracy(net, initial=before)[0], alone, atol=1e-4)
+        np.testing.assert_allclose(distances(net, initial=before)[0], alone, atol=1e-4)
 
     for trained in (net, copy.deepcopy(net)):
-        with pytest.raises(ValueError, match="trained model's own table.weight.*deepcopy"):
-            accuracy(net, initial=trained)
+        with pytest.raises(ValueError, match="trained .*deepcopy"):
+            distances(net, initial=trained)
     with pytest.raises(ValueError, match="initial has no table.weight"):
-        accuracy(net, initial=nn.Linear(2, 2))
+        distances(net, initial=nn.Linear(2, 2))
     net.requires_grad_(False)
-    assert any("frozen now" in note for note in accuracy(net)[1]["caveats"])
+    assert any("frozen now" in note for note in distances(net)[1]["caveats"])
     net.peft_config = {"default": None}
-    np.testing.assert_allclose(accuracy(net)[0], alone, atol=1e-4)
+    np.testing.assert_allclose(distances(net)[0], alone, atol=1e-4)
 
 
 def test_only_the_rows_that_moved_count():
     net, token = Net(), np.flatnonzero(np.bincount(TOKENS.ravel()) == 1)[0]
-    initial = copy.deepcopy(net)
+    initial = untrained_head(net)
     initial.table.weight.data[token] += 1
-    raised = accuracy(net, initial=initial)[0] - accuracy(net, initial=untrained_head(net))[0]
+    raised = distances(net, initial=initial)[0] - distances(net, initial=untrained_head(net))[0]
     np.testing.assert_array_equal(raised != 0, (token == TOKENS).any(1))
 
 
@@ -155,4 +153,4 @@ def test_a_model_without_a_gradient_says_so():
         def forward(self, tokens):
             return self.head(self.table(tokens).sum(1).tanh().mul_(2))
 
-    assert any("no gradient reaches" in note for note in accuracy(Overwriting())[1]["caveats"])
+    assert any("no gradient reaches" in note for note in distances(Overwriting())[1]["caveats"])

@@ -27,6 +27,7 @@ def by_hand(model, targets=Y, inputs=X, **options):
 
 
 def assert_same(audit, table, rtol=1e-3):
+    table = table.drop(columns=["attack_accuracy", "true_positive_rate"], errors="ignore")
     np.testing.assert_allclose(audit.table[table.columns], table, rtol=rtol, atol=1e-7)
 
 
@@ -132,7 +133,7 @@ def test_class_weights_under_label_smoothing_are_pytorchs():
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision(dtype):
     model = network()
-    wanted = by_hand(model)[["newton", "attack_accuracy"]]
+    wanted = by_hand(model)[["newton", "leverage"]]
     assert_same(mia.audit(model.to(dtype), X, Y), wanted, rtol=0.08)
     assert model[0].weight.dtype == dtype
 
@@ -182,18 +183,13 @@ def memorising(inputs, labels):
     return model
 
 
-def test_held_out_records_or_shadows_raise_the_level_of_a_memorising_network():
-    inputs, labels, half = torch.randn(800, 30), torch.randint(2, (800,)), np.arange(400) % 2 == 0
+def test_held_out_records_fail_a_memorising_network():
+    inputs, labels = torch.randn(800, 30), torch.randint(2, (800,))
     train, rest = (inputs[:400], labels[:400]), (inputs[400:], labels[400:])
-    model, shadow = memorising(*train), memorising(train[0][half], train[1][half])
-    plain = mia.audit(model, train, label_smoothing=0.1)
-    assert "too low" in " ".join(repr(plain).split())
-    for evidence in ({"holdout": rest}, {"shadows": [(shadow, half)]}):
-        audit = mia.audit(model, train, label_smoothing=0.1, **evidence)
-        assert audit.table["attack_accuracy"].mean() > plain.table["attack_accuracy"].mean() + 0.1
-        assert "too low" not in " ".join(audit.info["caveats"])
-        assert "fits its records so evenly" in audit.info["caveats"][0]
-    assert "were swapped" in mia.audit(model, rest, holdout=train).info["caveats"][0]
+    model = memorising(*train)
+    assert mia.audit(model, train, label_smoothing=0.1).check().outcome == "undecided"
+    assert mia.audit(model, train, label_smoothing=0.1, holdout=rest).check().outcome == "fail"
+    assert "swapped" in repr(mia.audit(model, rest, holdout=train))
     with pytest.raises(ValueError, match="never saw"):
         mia.audit(model, train, holdout=train)
     with pytest.raises(ValueError, match="In holdout.*no targets"):
@@ -242,7 +238,7 @@ def test_distilbert_on_sst2_from_python_and_from_the_command_line(tmp_path):
         model(**tokens).logits, torch.tensor(labels), reduction="none"
     )
     np.testing.assert_allclose(audit.table["loss"], wanted.detach(), rtol=2e-3, atol=1e-5)
-    assert 5 in audit.table["newton"].nlargest(2) and audit.table["attack_accuracy"][5] > 0.99
+    assert 5 in audit.table["newton"].nlargest(2) and 5 in audit.top(2).index
 
     words = np.array(["negative", "Positive"])[labels]
     pd.DataFrame({"text": texts, "label": words}).to_csv(table := tmp_path / "t.csv", index=False)

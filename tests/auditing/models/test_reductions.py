@@ -31,8 +31,8 @@ def assert_near_attack(model, targets, signals, tolerance):
     models = [clone(model).fit(X[m], targets[m]) for m in MEMBERS]
     watched = np.array([signals(each) for each in models]).reshape(*MEMBERS.shape, -1)
     measured = success_rate(sum(lira(s.T, MEMBERS) for s in watched.T), MEMBERS)[own := MEMBERS[0]]
-    audit = mia.audit(models[0], X[own], targets[own])
-    assert audit.info["refits"] == 0 and not audit.info["caveats"]
+    audit = mia.audit(models[0], X[own], targets[own], refits=0)
+    assert audit.info["evidence"] == "derived" and not audit.info["caveats"]
     predicted = audit.table["attack_accuracy"].to_numpy()
     for third in np.array_split(predicted.argsort(), 3):
         assert predicted[third].mean() == pytest.approx(measured[third].mean(), abs=tolerance)

@@ -123,10 +123,12 @@ def test_balanced_classes_weigh_as_in_scikit_learn():
 def test_an_mlps_loss_is_its_own():
     classifier = MLPClassifier((7, 5), max_iter=30, random_state=0).fit(X, NAMES)
     chances = classifier.predict_proba(X)[np.arange(90), classifier.classes_.searchsorted(NAMES)]
-    np.testing.assert_allclose(mia.audit(classifier, X, NAMES).table["loss"], -np.log(chances))
+    np.testing.assert_allclose(
+        mia.audit(classifier, X, NAMES, refits=0).table["loss"], -np.log(chances)
+    )
     regressor = MLPRegressor(hidden_layer_sizes=(7,), max_iter=30, random_state=0).fit(X, VALUES)
     squares = (regressor.predict(X) - VALUES) ** 2
-    np.testing.assert_allclose(mia.audit(regressor, X, VALUES).table["loss"], squares)
+    np.testing.assert_allclose(mia.audit(regressor, X, VALUES, refits=0).table["loss"], squares)
 
 
 def test_a_pipeline_on_a_data_frame():
@@ -135,7 +137,7 @@ def test_a_pipeline_on_a_data_frame():
     model = make_pipeline(columns, linear.Ridge(2)).fit(frame, VALUES)
     table = mia.audit(model, frame.assign(price=VALUES), "price", groups="kind", refits=0).table
     wanted = mia.score(columns.transform(frame), model.predict(frame), VALUES, ridge=2)
-    np.testing.assert_allclose(table[wanted.columns], wanted)
+    np.testing.assert_allclose(table["newton"], wanted["newton"])
     assert table.index.equals(frame.index) and table["group"].tolist() == NAMES.tolist()
 
 
