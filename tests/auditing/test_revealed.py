@@ -38,7 +38,7 @@ FRAME = pd.DataFrame(X, columns=[*"abcd"]).assign(code=CODES)
 
 
 def revealed(model, inputs=X, **options):
-    audit = mia.audit(model.fit(inputs, Y), inputs, Y, **options)
+    audit = mia.audit(model.fit(inputs, Y), inputs, Y, refits=2, **options)
     return audit.table["revealed"].to_numpy()
 
 

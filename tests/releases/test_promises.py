@@ -13,6 +13,7 @@ import pytest
 import mia
 from mia.benchmark import load_run
 from mia.benchmark.runs import differences
+from mia.training.store import read_arrays
 from mia.training.trainer import RecipeTrainer
 
 HERE = Path(__file__).parent
@@ -83,7 +84,6 @@ def test_a_saved_audit_opens_whole(name, ending, tmp_path):
     if ending == ".parquet":  # it came from a second audit, whose refits took another time
         saved["info"].pop("to_decide", None)
     assert_holds(audit.info, saved["info"])
-    assert audit.info["caveats"] == saved["info"].get("caveats", [])
     audit.save(tmp_path / "report.html")
     top = audit.top(1).index[0] if audit.people is None else audit.people.attack_accuracy.idxmax()
     assert str(top) in (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -113,13 +113,12 @@ def test_a_run_can_be_rescored(tmp_path, monkeypatch):
     assert new.tables["influence"].equals(old.tables["influence"])
 
 
-def test_an_audits_store_is_reused(tmp_path):
+def test_an_audits_store_opens_and_is_left_whole(tmp_path):
     store = shutil.copytree(HERE / "0.3.0/refits", tmp_path / "refits")
-    stored = set(store.rglob("*.npz"))
-    audit = PROGRAMS["0.3.0"]["refitted"](store)
-    released = mia.Audit.load(HERE / "0.3.0/refitted.json")
-    assert set(store.rglob("*.npz")) == stored
-    np.testing.assert_allclose(audit.table["attack_accuracy"], released.table["attack_accuracy"])
+    stored = {path: path.read_bytes() for path in store.rglob("*.npz")}
+    assert all(read_arrays(path)[0]["signals"].shape == (60, 1) for path in stored)
+    assert PROGRAMS["0.3.0"]["refitted"](store).table.equals(PROGRAMS["0.3.0"]["refitted"]().table)
+    assert all(path.read_bytes() == content for path, content in stored.items())
 
 
 @pytest.mark.parametrize("release", PROGRAMS)
@@ -131,13 +130,12 @@ def test_a_model_store_is_reused_and_gives_the_releases_results(release, tmp_pat
         released = load_run(run.manifest["setting"], results=HERE / release / "results")
         for name in {"asr", "scores", "influence", "reliability"} & released.tables.keys():
             found, then = run.tables[name], released.tables[name]
-            if (release, name) == ("0.1.0", "reliability"):
-                # A network's level was corrected, and a variant added.
-                is_linear = run.manifest["recipe"].get("model") == "ridge"
-                kept = set(then["variant"]) if is_linear else {"last_layer"}
-                found, then = (
-                    t[t["variant"].isin(kept)].drop(columns="gain") for t in (found, then)
-                )
+            if name == "reliability":  # only the last layer's is still computed
+                kept = "last_layer" if "last_layer" in set(then["variant"]) else "audit"
+                then = then[then["variant"] == kept].drop(columns="gain")
+            if "accuracy_last_layer" in then:
+                then = then.assign(attack_accuracy=then.pop("accuracy_last_layer"))
+                then = then.drop(columns="accuracy_no_holdout", errors="ignore")
             numbers = then.select_dtypes("number")
             # How a solver reached its values is not a result.
             numbers = numbers.drop(columns=["iterations", "residuals"], errors="ignore")

@@ -86,7 +86,13 @@ class Caller:
         if named:
             left = numbers.keys() - named.keys()  # one number per record is an index or the like
             self.unused |= {key for key in left if getattr(numbers[key], "ndim", 2) > 1}
-            return self._model(**self._placed(named))
+            try:
+                return self._model(**self._placed(named))
+            except TypeError as error:
+                error.add_note(
+                    f"The model was given {list(named)}. Remove any that it cannot take."
+                )
+                raise
         if len(inputs) == 1 and isinstance(only := next(iter(inputs.values())), torch.Tensor):
             return self._model(self._placed(only))
         if self._names[:1] not in (["batch"], ["inputs"], ["data"], ["features"]):

@@ -47,11 +47,13 @@ class Strict(nn.Module):
         return self.head(x * mask)
 
 
-def test_a_wrapper_passes_on_masks_and_segments_but_not_an_index():
+def test_a_wrapper_passes_on_masks_and_segments_and_an_index_is_named():
     model = bert().eval()
     assert_own_loss(mia.audit(Wrapper(model), TOKENS, Y), model(**TOKENS).logits)
     strict, mask = Strict(), X > 0
-    audit = mia.audit(Wrapper(strict), {"x": X, "mask": mask, "idx": torch.arange(24)}, Y)
+    with pytest.raises(TypeError, match="(?s)idx.*Remove any"):
+        mia.audit(Wrapper(strict), {"x": X, "mask": mask, "idx": torch.arange(24)}, Y)
+    audit = mia.audit(Wrapper(strict), {"x": X, "mask": mask}, Y)
     assert_own_loss(audit, strict(X, mask))
     assert_own_loss(mia.audit(Wrapper(strict), TensorDataset(X, mask, Y)), strict(X, mask))
 

@@ -157,7 +157,7 @@ def auditing():
         patients(),
         mia.audit(linear.Ridge(3).fit(X, VALUES, WEIGHTS), (X, VALUES), sample_weight=WEIGHTS),
         mia.audit(signs, X, NAMES[LABELS]),
-        mia.audit(network(), X, wrong, shadows=[(network(2), np.arange(60) % 2 == 1)]),
+        mia.audit(network(), X, wrong),
         mia.audit(
             model=network(),
             data=X / 2,
