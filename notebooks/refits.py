@@ -82,7 +82,7 @@ from mia_book.drawing.display import say, show_table
 
 say(
     "The lower end $d$ becomes ${}d - {}$, and the upper end becomes ${}d + {}$ if that is higher. "
-    "Both then move outward by {} times the mean distance, since the other records matter more where a model memorises much. ".format(
+    "Each end moves by at least {} times the mean distance, taken as 2 at most, since the other records matter more where a model memorises much. ".format(
         *RESAMPLING
     )
     + "We chose these numbers on the development cases of [the next chapter](gate.ipynb), which measures how often the intervals hold the truth."

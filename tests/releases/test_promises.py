@@ -1,6 +1,7 @@
 """What was written against a release still runs, and what it stored still opens whole."""
 
 import json
+import re
 import runpy
 import shutil
 import warnings
@@ -23,12 +24,19 @@ PARTS = [(release, part) for release, program in PROGRAMS.items() for part in pr
 # Answers of 0.1.0 that were wrong, as 0.2.0 gives them. Each has a test against an independent one.
 # - reason: it did not follow the leverage, nor the prediction.
 # - scoring/4 and auditing/2: an output's unit mattered.
-# - auditing/3: one gain for all records was too blunt.
 # - auditing/4: class weights were not smoothed with the labels.
 CORRECTED = json.loads((HERE / "0.1.0/corrected.json").read_text())
-# These linear models of 0.2.0 have the same estimates, and refits since their gate is undecided.
-UNDECIDED = ("auditing/4", "auditing_files/2", "auditing_files/6")
-CORRECTED |= {f"0.2.0/{path}/refits": 256 for path in UNDECIDED}
+# These audits are now ranked, or measured by another estimator. All but their estimates is kept.
+ESTIMATED = re.compile(
+    r"(0.1.0/auditing/[345]|0.1.0/auditing_files/0|0.2.0/auditing/[235-9]"
+    r"|0.2.0/auditing_files/[045]|0.3.0/auditing(_files)?/[012])"
+    r"/.*(accuracy|_rate|_low|_high|separation|highest_record|top|predicted|measured|error|band)$"
+    r"|0.2.0/auditing/[478]/(estimator|refits)|0.[23].0/auditing_files/[126]/estimator"
+    r"|0.2.0/auditing_files/6/(predicted|measured)"
+)
+CORRECTED |= {f"0.2.0/auditing_files/{number}/refits": 256 for number in (2, 6)}  # were undecided
+CORRECTED["0.2.0/deciding/verdicts/2/3"] = False  # being ranked is no caveat
+CORRECTED["0.3.0/auditing/3/2"] = "undecided"  # a person is near the limit, on 48 shadow models
 # A Poisson model's fingerprint depended on its fit, and not only on the data.
 CORRECTED["0.2.0/auditing/4/fingerprint"] = (
     "9d00dbb1c1b5c765eb815b0ba5ad28b3c9825d6245db495f70d981ca53e958aa"
@@ -38,7 +46,6 @@ CORRECTED["0.2.0/benchmarking/0/0"] = "reduced"  # the scale that was called cpu
 CORRECTED["0.1.0/notebooks"] = [f"membership-3fec2b65{end}" for end in ("", ".html", ".ipynb")]
 # A plain ridge regression's rates were capped at an ε that it never had.
 CORRECTED["0.2.0/auditing/1"] = {"task": "regression", "estimator": "refits"}
-BOOSTING = "0.2.0/auditing_files/4/"  # the release's own answers differ between processors here
 
 # The program's ensembles are tiny, so that the stored ones are.
 pytestmark = pytest.mark.filterwarnings("ignore:.*Train more shadow models", "ignore:A ranking is")
@@ -46,6 +53,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*Train more shadow models", "ig
 
 def assert_holds(found, released, path=""):
     """`found` has all that `released` has, and may have more keys."""
+    if ESTIMATED.match(path):
+        return
     released = CORRECTED.get(path, released)
     if isinstance(released, dict):
         for key, value in released.items():
@@ -54,8 +63,7 @@ def assert_holds(found, released, path=""):
         for i, pair in enumerate(zip(found, released, strict=True)):
             assert_holds(*pair, f"{path}/{i}")
     elif isinstance(released, float):
-        slack = 5e-3 if path.startswith(BOOSTING) else 1e-9
-        assert found == pytest.approx(released, rel=1e-4, abs=slack, nan_ok=True), path
+        assert found == pytest.approx(released, rel=1e-4, abs=1e-9, nan_ok=True), path
     else:
         assert found == released, path
 

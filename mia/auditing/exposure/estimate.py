@@ -26,12 +26,13 @@ class Widening(NamedTuple):
     low_margin: float
     high_factor: float
     high_margin: float
-    shared: float = 0  # of the mean distance, added to both margins
+    shared: float = 0  # of the mean distance, by which both ends move at least
 
     def interval(self, low: Any, high: Any, mean: float = 0) -> dict[str, np.ndarray]:
         """Return the ends of the accuracy's interval, from those of the distance's."""
-        low = np.maximum(self.low_factor * low - self.low_margin - self.shared * mean, 0)
-        high = np.maximum(self.high_factor * high + self.high_margin, high) + self.shared * mean
+        least = self.shared * min(mean, 2)
+        low = np.maximum(np.minimum(self.low_factor * low, low - least) - self.low_margin, 0)
+        high = np.maximum(self.high_factor * high + self.high_margin, high) + least
         return {"accuracy_low": ndtr(low / 2), "accuracy_high": ndtr(high / 2)}
 
 
