@@ -100,7 +100,7 @@ We test {len(cases)} cases, each a recipe and a data set, with {cases["records"]
 {cases.query("data in ['california', 'survey']")["records"].max():,} records are simulated, and **the models are small**, so that the ground truth could be afforded. It is LiRA with up to {cases["shadows"].max()} shadow models on halves of a pool, and with {cases["shadows"].min()} for the language models.
 Each case is audited on two training sets, and each language model on one.
 
-The families {", ".join(families[True][:-1])}, and one of the language models, were held out from every choice of the estimator. The others are {{term}}`development data`.
+The families {", ".join(families[True])} had no part in any choice of the estimator, and are marked as held out. The others are {{term}}`development data`.
 
 We call a model *safe* if its worst record's measured accuracy is at most {SAFE:.2f}. It is *exposed* if that is above {EXPOSED:.2f}, or if it is built to give a record away for certain. The other models are *near the limit*.
 Most cases release only predictions, so that the rows which a model stores do not decide them.

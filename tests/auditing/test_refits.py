@@ -240,7 +240,7 @@ def test_a_signal_may_rise_or_fall_with_membership(sign):
 
 @pytest.mark.parametrize("ending", [".json", ".parquet"])
 def test_verify_measures_what_an_independent_attack_does_and_is_saved(ending, tmp_path):
-    model = KNeighborsRegressor(2).fit(X, Y)
+    model = ensemble.RandomForestRegressor(5, random_state=0).fit(X, Y)
     result = mia.verify(model, X, Y)
     _, measured = attacked(model, X, Y, 64)
     assert result.table["measured"].mean() == pytest.approx(measured.mean(), abs=0.05)

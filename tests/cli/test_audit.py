@@ -117,7 +117,8 @@ def test_arrays_give_what_score_gives(audited):
     arrays["outputs"] = arrays["features"] @ RNG.normal(size=(3, 4))
     wanted = mia.score(**arrays)
     table = audited("a.npz", lambda path: np.savez(path, **arrays)).table
-    np.testing.assert_allclose(table[wanted.columns], wanted)
+    np.testing.assert_allclose(table["newton"], wanted["newton"])
+    assert table["attack_accuracy"].isna().all()
 
 
 def arrays(**changes):

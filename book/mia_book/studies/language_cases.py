@@ -119,5 +119,5 @@ SMALL_RECIPES = (
     Recipe("last norm", 1e-2, 1, "AG News", 150),
     Recipe("LoRA", 5e-3, 2, "SST-2", 150),
     Recipe("all weights", 1e-5, 1, "SST-2", 150),
-    Recipe("all weights", 5e-5, 1, "SST-2", 150, held_out=True),
+    Recipe("all weights", 5e-5, 1, "SST-2", 150),
 )

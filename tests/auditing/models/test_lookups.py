@@ -124,7 +124,7 @@ def test_a_table_that_is_known_to_be_untrained_adds_nothing():
     assert any("taken to have been trained" in note for note in info["notes"])
     with torch.no_grad():
         features = net.table(torch.tensor(TOKENS)).tanh().sum(1).tanh()
-        alone = mia.audit(net.head, features, LABELS).table["separation"]
+        alone = mia.audit(net.head, features, LABELS, person=range(30)).table["separation"]
     assert assumed.mean() > alone.mean() + 0.02
     for before in (initial, initial.state_dict(), nn.ModuleDict({"wrapped": initial})):
         np.testing.assert_allclose(distances(net, initial=before)[0], alone, atol=1e-4)

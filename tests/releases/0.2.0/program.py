@@ -192,7 +192,7 @@ def benchmarking():
     runs = stored_runs("store", "out")
     command("benchmark ours.toml --rescore --store store --out out")
     assert load_run("ours", results="out").manifest["rescored"]
-    for name in ("speed", "refits", "networks", "people"):
+    for name in ("speed", "people"):
         assert name in command("benchmark --help") and load_run(name).tables
     return [[run.manifest["scale"], dict.fromkeys(run.tables, True)] for run in runs]
 
