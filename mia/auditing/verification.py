@@ -1,6 +1,7 @@
 """Holding an audit's first estimate against refits that had no part in it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def verification(
     }
     table = np.column_stack(list(columns.values()))
     table = table[np.isfinite(table).all(1)]
-    bands = [
+    bands: list[dict[str, Any]] = [
         {
             "band": band,
             "predicted": float(weights @ table[:, 0]),

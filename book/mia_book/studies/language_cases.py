@@ -88,7 +88,7 @@ class Recipe:
             norms[-1].requires_grad_(True)
         return model
 
-    def train(self, tokens: Any, _: None, rows: np.ndarray, seed: int) -> Any:
+    def train(self, tokens: Any, targets: None, rows: np.ndarray, seed: int) -> Any:
         """Return a model that is fine-tuned on these rows of `tokens`."""
         torch.manual_seed(seed)
         model, texts = self._fresh().train(), [tokens["input_ids"][row] for row in rows]

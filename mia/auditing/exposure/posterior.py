@@ -111,7 +111,8 @@ def posterior(seen: Separations, prior: np.ndarray) -> np.ndarray:
     shares = np.geomspace(1 / count, 0.5, 12)[:, None, None]
     fits = np.log((1 - shares) * usual + shares * (if_outlier @ _ANYWHERE)).sum(2)
     best = np.unravel_index(fits.argmax(), fits.shape)
-    share, width = shares.flat[best[0]], _WIDTHS[best[1]]
+    share = float(shares.flat[best[0]])
+    width = float(_WIDTHS[best[1]])
     cautious = min(max(share, _LEAST_OUTLIERS, 3 / count), 0.5)
 
     distances = np.empty((3, count))

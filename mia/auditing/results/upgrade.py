@@ -16,6 +16,7 @@ _FROM_ONE_NETWORK = (
 
 def upgraded(table: pd.DataFrame, info: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return an audit of format 1, 2 or 3 with all that format 4 has."""
+    defaults: dict[str, Any]
     defaults = {"caveats": [], "estimator": "last layer", "can_pass": True, "refits": 0}
     info = defaults | {"release": None, "named_columns": []} | info
     info.setdefault("too_low", info["caveats"])
