@@ -474,14 +474,8 @@ traced = [run for run in (*runs.values(), *others) if "lt_iqr" in recalls(run)]
 classifiers = [run for run in traced if run.manifest["fit"]["measure"] == "accuracy"]
 wins = np.array([recalls(run).eval("lt_iqr - loss").mean() > 0 for run in classifiers])
 fitted = np.array([run.manifest["fit"]["train"] > FITTED for run in classifiers])
-precisions = [
-    run.tables["precision"].groupby("score")["precision"].mean()
-    for run in traced
-    if "precision" in run.tables
-]
 say(
     f"We can also compare all the recorded classifiers, including those that the paper does not have. LT-IQR has a higher recall than the loss in {wins[fitted].sum()} of the {fitted.sum()} "
     f"with a training accuracy above {FITTED:.0%}, and in {wins[~fitted].sum()} of the other {(~fitted).sum()}. We chose that threshold after seeing the results. "
-    f"By its authors' measure of precision, LT-IQR beats the loss in {sum(each['lt_iqr'] > each['loss'] for each in precisions)} of the {len(precisions)} settings where we recorded precision. "
     "So our comparison does not refute their result, which concerns longer training and another measure."
 )

@@ -76,12 +76,6 @@ show_table(
     "Each attack's AUC, and in brackets its true-positive rate at a false-positive rate of 1%. The two baselines need no base model: the text's loss, and "
     f"Min-K%, the mean log-probability of its least likely {LOWEST_SHARE:.0%} of tokens.",
 )
-timed = load_run("audits", results=results)
-cost = timed.tables["language"].iloc[0]
-say(
-    f"An audit of {cost.texts:.0f} news items with the whole of Pythia-14m took {cost.audit / cost.passes:.1f} times as long as the two bare forward passes, "
-    f"in batches sorted by length, on one core of {timed.manifest['hardware']}. That includes loading the tokenizer. Each time is the median of three runs after a warm-up."
-)
 
 # %% [markdown]
 # `mia benchmark language` measures this chapter's figures again, in minutes on one core. It needs the `benchmark` and `families` extras, and downloads two models.

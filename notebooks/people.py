@@ -115,16 +115,6 @@ show_table(
     "Calibration and recall on development data, averaged over three target models. The error is a risk group's predicted minus its measured "
     "attack accuracy, and we show the largest in size. The audits of the forest and of boosting use eight refits, and the others use none.",
 )
-cost = (
-    load_run("audits", results=results)
-    .tables["people"]
-    .assign(ratio=lambda t: t["with_person"] / t["audit"])
-)
-slowest = cost.loc[cost["ratio"].idxmax()]
-say(
-    f"An audit of people takes {cost['ratio'].min():.1f} to {slowest.ratio:.1f} times as long as an audit of rows. "
-    f"The ratio is largest for the {slowest.model.lower()} model with {slowest.features} features."
-)
 
 # %% [markdown]
 # ## Against counting rows

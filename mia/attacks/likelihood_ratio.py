@@ -52,23 +52,6 @@ def _variance(count: np.ndarray, squares: np.ndarray, pooled: bool) -> np.ndarra
     return np.asarray(np.where((count > 1) & (not pooled), own, shared))
 
 
-def fitted_gaussians(signals: np.ndarray, members: np.ndarray) -> dict[str, np.ndarray]:
-    """Return each record's ``mean_in``, ``mean_out``, ``spread_in`` and ``spread_out``, as LiRA
-    fits them.
-
-    A record that lacks one side gets equal Gaussians, which give no evidence.
-    """
-    fitted, values = {}, signals.astype(float)
-    known = members.any(0) & ~members.all(0)
-    for name, side in (("in", members), ("out", ~members)):
-        moments = Moments(values, side)
-        (variance,) = _variance(moments.count[None], moments.squares[None], pooled=False)
-        variance = np.maximum(variance, np.maximum(1e-12 * values.var(0), 1e-60))
-        fitted[f"mean_{name}"] = np.where(known, moments.mean, 0)
-        fitted[f"spread_{name}"] = np.where(known, np.sqrt(variance), 1)
-    return fitted
-
-
 def lira(
     signals: ArrayLike,
     members: ArrayLike,

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,16 +19,14 @@ from mia.auditing.models.batches import sampled_positions
 from mia.auditing.models.cloning import weights_in
 from mia.auditing.models.data import Data, column, column_names, unpack
 from mia.auditing.models.reader import Reader
-from mia.auditing.notes import Kind, caveat
+from mia.auditing.notes import caveat
 from mia.auditing.options import Options
 from mia.auditing.pipeline import Metadata, run
 from mia.auditing.results.gate import ABOVE
 from mia.auditing.results.result import Audit
 from mia.auditing.verification import DEFAULT_SHADOWS, LEAST_SHADOWS
 
-Group = TypeVar("Group", "Columns", Reader, Options, LastLayerEstimator, Rates)
 _ORDER_ASSUMED = caveat(
-    Kind.INPUTS,
     "Values for each record were taken to be in the data set's order, and not in the sampler's.",
     "To leave no doubt, pass one for every record of the loader's data set.",
 )
@@ -176,13 +174,7 @@ def audit(
     >>> len(result.table), result.info["ridge"]
     (150, 1.0)
     """
-    rates = Rates(fpr, epsilon, delta)
-    reader = Reader(signal, head, preprocess, batch_size, initial, task, classes, class_weight)
-    options = Options(refits, train, holdout, above, seed, store, fit_params, release)
-    last_layer = LastLayerEstimator(resolve_device(device), ridge, label_smoothing, method)
-    columns = Columns(sample_weight, ids, groups, person)
-    records, metadata = _records(model, data, targets, columns, options)
-    return run(Job(model, records, reader, options, last_layer, rates), metadata)
+    return _run(locals(), shadows=0)
 
 
 def verify(
@@ -221,19 +213,25 @@ def verify(
         raise ValueError(
             f"shadows must be a whole number, {LEAST_SHADOWS} or more, got {shadows!r}."
         )
-    inspect.signature(audit).bind(model, data, targets, **options)  # refuses an unknown option
-    options["device"] = resolve_device(options.get("device", "auto"))
-    given = _group(Options, options)
-    records, metadata = _records(model, data, targets, _group(Columns, options), given)
-    reader = _group(Reader, options)
-    last_layer = _group(LastLayerEstimator, options)
-    job = Job(model, records, reader, given, last_layer, _group(Rates, options))
-    return run(job, metadata, int(shadows))
+    call = inspect.signature(audit).bind(model, data, targets, **options)
+    call.apply_defaults()
+    return _run(call.arguments, int(shadows))
 
 
-def _group(kind: type[Group], options: Mapping[str, Any]) -> Group:
-    """Build one group of `audit`'s arguments from those of `options` that it has fields for."""
-    return kind(**{each.name: options[each.name] for each in fields(kind) if each.name in options})
+def _run(arguments: dict[str, Any], shadows: int) -> Audit:
+    """Sort the `arguments` of `audit` into the groups that have fields of their names."""
+    arguments["device"] = resolve_device(arguments["device"])
+    columns, reader, options, last_layer, rates = (
+        _group(kind, arguments) for kind in (Columns, Reader, Options, LastLayerEstimator, Rates)
+    )
+    model = arguments["model"]
+    records, metadata = _records(model, arguments["data"], arguments["targets"], columns, options)
+    return run(Job(model, records, reader, options, last_layer, rates), metadata, shadows)
+
+
+def _group(kind: Any, arguments: dict[str, Any]) -> Any:
+    names = {each.name for each in fields(kind)}
+    return kind(**{name: value for name, value in arguments.items() if name in names})
 
 
 def _name(given: Any, otherwise: str) -> str:

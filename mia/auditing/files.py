@@ -18,7 +18,7 @@ from mia.auditing.job import Job
 from mia.auditing.models.data import Data
 from mia.auditing.models.npz import SavedLayer, read_npz
 from mia.auditing.models.reader import Reader
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 from mia.auditing.options import Options
 from mia.auditing.pipeline import Metadata
 from mia.auditing.results.provenance import file_fingerprint
@@ -137,7 +137,7 @@ class TableAudit:
             fitted = f"No model was given, so a {name} with ridge {ridge:g} was fitted"
             remedy = f"Trees usually leak far more: try --estimator forest or boosting. {remedy}"
             name = f"regularised {name}"
-        metadata = self._metadata([caveat(Kind.STAND_IN, f"{fitted} to the table.", remedy)])
+        metadata = self._metadata([caveat(f"{fitted} to the table.", remedy)])
         description = f"a {name} ({counted(inputs.shape[1], 'feature')})"
         job = self._job(model.fit(inputs, table.targets), inputs, held_out)
         job = replace(job, reader=replace(job.reader, last_layer=not is_wide))
@@ -162,7 +162,7 @@ class TableAudit:
             )
         texts, notes = _as_written(cells[columns[0]]), []
         if empty := int((texts == "").sum()):
-            notes.append(Note(Kind.INPUTS, f"{empty} missing texts were scored as empty ones."))
+            notes.append(Note(f"{empty} missing texts were scored as empty ones."))
         metadata, loader = self._metadata(notes), "AutoModelForSequenceClassification"
         model, loading = pretrained(loader, name, output_loading_info=True)
         if loading["missing_keys"]:

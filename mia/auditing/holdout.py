@@ -11,7 +11,7 @@ from mia._arrays import as_array
 from mia._wording import counted
 from mia.auditing.models.inputs import Inputs, inputs_of, record_digests
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Direction, Kind, Note
+from mia.auditing.notes import Direction, Note
 
 _NOTABLE_SHARE = 0.01
 
@@ -54,7 +54,7 @@ def overlap_notes(held_out: Labelled, members: Labelled, inputs: Inputs | None) 
         raise ValueError(f"{found}. Pass at least two, and only ones that the model never saw.")
     direction = Direction.TOO_LOW if share > _NOTABLE_SHARE else Direction.NONE
     effect = f"{found}, which makes the model look safer and better than it is."
-    return [Note(Kind.INPUTS, effect, "Take them out of holdout.", direction)] if share else []
+    return [Note(effect, "Take them out of holdout.", direction)] if share else []
 
 
 def check_other_people(person: Any, held_out: Any) -> None:

@@ -1,7 +1,7 @@
 """What an audit may use beside the model itself."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 from mia._arrays import is_count
 from mia._files import check_writable
 from mia.auditing.results.gate import ABOVE, check_above
-from mia.training.protocols import Trainer
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Options:
     """`mia.audit` explains all fields but the last."""
 
     refits: int | str = "auto"
-    train: Trainer | None = None
+    train: Callable[[Any, int], Any] | None = None
     holdout: Any = None
     above: float = ABOVE
     seed: int = 0

@@ -14,7 +14,7 @@ from mia.auditing.exposure.refitter import RefitError
 from mia.auditing.exposure.resampling import alone, resamples, strata
 from mia.auditing.job import Job
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Kind, Note
+from mia.auditing.notes import Note
 from mia.auditing.recipes import refitter_of, signal_reader
 
 # Refits lack the other records that a model of the same source might have had. The more a
@@ -22,7 +22,6 @@ from mia.auditing.recipes import refitter_of, signal_reader
 RESAMPLING = Widening(0.75, 0.1, 0.9, 0.1, 0.3)
 _LEAST_UNITS = 20
 _WHOLE_PEOPLE = Note(
-    Kind.REFITS,
     "The refits keep each person, or each record with its copies, whole. So a row's risk includes "
     "the effect of the rows that belong with it.",
 )
@@ -104,7 +103,7 @@ class Refits:
         notes = [n for n in estimate.notes if self._job.options.train or n != REPEATS_IGNORED]
         notes += self.refitter.notes() + self.mismatch
         # These are no longer caveats, since the rates do not rest on one model.
-        notes += [Note(n.kind, f"Of the scores from one model: {n.text}") for n in first.notes]
+        notes += [Note(f"Of the scores from one model: {n.text}") for n in first.notes]
         if self.mismatch:
             estimate = replace(estimate, evidence=RANKED)
             facts |= {"ranked_by": "refits that are unlike the model", "can_pass": False}

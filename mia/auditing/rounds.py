@@ -11,7 +11,7 @@ from mia.auditing.exposure.measured import LEAST_SIDE, NO_SHIFT
 from mia.auditing.exposure.refitter import RefitError
 from mia.auditing.job import Job
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Kind, caveat
+from mia.auditing.notes import caveat
 from mia.auditing.recipes import obstacle_to_refits
 from mia.auditing.refits import RESAMPLING, Refits
 from mia.auditing.results.result import Audit
@@ -121,5 +121,5 @@ def decided(job: Job, members: Labelled, first: Estimate, build: Build, shadows:
         if not (is_auto and has_fallback):
             raise
         result.info["to_decide"] = "To decide it, make the refits work. They repeat some rows."
-        return result._with_caveats([caveat(Kind.REFITS, f"The refits stopped. {error}")])
+        return result._with_caveats([caveat(f"The refits stopped. {error}")])
     return result

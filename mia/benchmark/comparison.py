@@ -77,9 +77,8 @@ def contrast(
 
 
 def contrast_table(truths: pd.DataFrame, targets: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Return the contrasts that the paper's claims, and ours, rest on."""
+    """Return the contrasts that the paper's claims rest on."""
     pairs = [*product(("influence", "newton"), (CHANCE, "loss", "gradient_norm"))]
-    pairs += [("attack_accuracy", "influence"), ("attack_accuracy", "newton")]
     rows = [
         (attack, *pair, *contrast(truth.to_numpy(), targets, *pair))
         for attack, truth in truths.items()

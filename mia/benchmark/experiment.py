@@ -18,7 +18,6 @@ from mia.benchmark.influence_samples import sampled_influence
 from mia.benchmark.own_attack import Attack
 from mia.benchmark.runs import Run, provenance
 from mia.benchmark.settings import Setting, is_table
-from mia.benchmark.shadows import Shadows
 from mia.benchmark.targets import open_target
 from mia.training.ensemble import Ensemble, local_device
 from mia.training.store import Trained
@@ -126,12 +125,6 @@ class Experiment:
                     "Pass the options and the data that it was made with."
                 )
         truth = kept_ground_truth(earlier)
-        if "precision" in earlier.tables and "laws" not in truth:
-            warnings.warn(
-                "This run kept too little of its shadows to measure precision and the "
-                "true-positive rate for new scores, so the new run lacks those two.",
-                stacklevel=2,
-            )
         targets = self.ensemble.models("target", self.setting.targets)
         tables, _, scoring = self._score(targets, truth)
         if "influence" in earlier.tables:  # it holds its own targets' last-layer scores too
@@ -167,9 +160,6 @@ class Experiment:
             measured = truth["asr"][attack].to_numpy(), truth.get("laws")
             members = [table.index for table in scored]
             tables["reliability"] = prediction.reliability_table(*measured, laws, members)
-        if "laws" in truth:
-            signals = Shadows(ensemble, "target", 0, len(targets)).signed
-            tables["precision"] = prediction.precision_table(truth["laws"], signals, scored)
         medians, head = pd.DataFrame(facts).median().to_dict(), targets[0].weights["head.weight"]
         manifest = {
             "head": {"features": head.shape[1], "outputs": head.shape[0]},

@@ -8,10 +8,11 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from mia.attacks import lira, success_rate
-from mia.attacks.likelihood_ratio import Moments, fitted_gaussians
+from mia.attacks.likelihood_ratio import Moments
 from mia.attacks.metrics import Ranking
 from mia.benchmark.comparison import OTHER_HALF, SECOND_SET, Tables, ranking_tables
 from mia.benchmark.own_attack import Attack
+from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import Run
 from mia.benchmark.settings import Setting
 from mia.benchmark.shadows import FALSE_POSITIVE_RATES, Shadows
@@ -20,7 +21,6 @@ from mia.training.ensemble import Ensemble
 _DEEP = 5  # a check set this many times the shadows is a ground truth of its own
 _COMPARED = ("lira", "lira-signed", "lira-offline", "rmia", "rmia-offline", "shokri")
 _IN_THE_PAPER = ("lira", "rmia", "shokri")
-_RECORD_FPRS = (0.1, 0.01)
 
 
 def law_attack(ensemble: Ensemble) -> str:
@@ -52,15 +52,6 @@ def threshold_power(signals: np.ndarray, members: np.ndarray, fpr: float) -> np.
         passed = members & (signals > descending[row.astype(int), each])
         rates.append(passed.sum(0) / np.maximum(members.sum(0), 1))
     return np.asarray(rates[0] + rank % 1 * (rates[1] - rates[0]))
-
-
-def _laws_table(shadows: Shadows) -> pd.DataFrame:
-    """Return each record's Gaussians and true-positive rates, which a later scoring needs."""
-    columns = fitted_gaussians(shadows.signed, shadows.members)
-    for fpr in _RECORD_FPRS:
-        if fpr == _RECORD_FPRS[0] or fpr * len(shadows.members) >= 2:  # one OUT model must pass
-            columns[f"tpr_{fpr:g}"] = threshold_power(shadows.signal("lira"), shadows.members, fpr)
-    return pd.DataFrame(columns, dtype="float32")
 
 
 def _attacks_table(shadows: Shadows, fitted: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -121,8 +112,9 @@ def attack_shadows(
     truths = {attack: outcome["asr"] for attack, outcome in outcomes.items()}
     roc = {attack: outcome["tpr"] for attack, outcome in outcomes.items()}
     tables = {"roc": pd.DataFrame({"fpr": FALSE_POSITIVE_RATES, **roc})}
-    if law_attack(ensemble) in attacks:
-        tables["laws"] = _laws_table(first)
+    if law_attack(ensemble) in attacks and PRINTED_FPR * count >= 2:  # one OUT model must pass
+        power = threshold_power(first.signal("lira"), first.members, PRINTED_FPR)
+        tables["laws"] = pd.DataFrame({f"tpr_{PRINTED_FPR}": power}, dtype="float32")
     if "lira" in attacks:
         tables["attacks"] = _attacks_table(first, {a: o["fitted"] for a, o in outcomes.items()})
     if (counts := model_counts(setting))["check"]:

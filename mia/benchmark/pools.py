@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mia.auditing.notes import Kind
 from mia.auditing.tables.cells import NeedsFlag
 from mia.auditing.tables.design import design
 from mia.auditing.tables.table import read_table
@@ -31,7 +30,7 @@ def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:
     except NeedsFlag as error:
         raise ValueError(f"{error}{no_flags}") from error
     notes = " ".join(map(str, table.notes))
-    if any(note.kind in (Kind.TABLE, Kind.REPEATED_IDS) for note in table.notes):
+    if any("--" in note.remedy for note in table.notes):
         notes += no_flags
     if not table.has_classes:
         return Dataset(path.stem, inputs, table.targets, departure=notes)

@@ -47,7 +47,7 @@ def audit(options: Namespace) -> None:
     from mia.auditing.files import TableAudit, arrays_job, signals_audit
     from mia.auditing.holdout import naming
     from mia.auditing.models.npz import read_npz
-    from mia.auditing.notes import Kind, Note
+    from mia.auditing.notes import Note
     from mia.auditing.options import Options
     from mia.auditing.tables.sheets import find_column
     from mia.auditing.tables.table import read_table
@@ -111,7 +111,7 @@ def audit(options: Namespace) -> None:
             job, metadata = of_table.with_stand_in(options.estimator)
             if options.epsilon is not None:
                 unused = "--epsilon was not used, since the model that was fitted has no privacy."
-                metadata.notes.append(Note(Kind.PRIVACY, unused))
+                metadata.notes.append(Note(unused))
                 job = replace(job, rates=Rates(options.fpr))
     shadows = DEFAULT_SHADOWS if options.verify else 0
     return _saved(pipeline.run(job, metadata, shadows), options)
@@ -132,7 +132,7 @@ def check(options: Namespace) -> int:
     for path in options.out:
         result.save(path, verdict=verdict)
     lines = [verdict, *(f"Saved {path}" for path in options.out)]
-    if verdict.outcome == "undecided" and len(verdict.exposed) <= verdict.allow:
+    if not verdict and result.check(options.above, options.allow, accept_too_low=True):
         lines.append("To take that risk on yourself, pass --accept-too-low.")
     print(*lines, sep="\n")
     return 0 if verdict else NOT_PASSED

@@ -20,7 +20,6 @@ from mia._progress import progress
 from mia.training.cluster import on_workers, share
 from mia.training.datasets import Dataset
 from mia.training.encoding import Encoded, encode
-from mia.training.protocols import GroupTrainer
 from mia.training.recipe import ModelId, Recipe
 from mia.training.store import ModelFolder, Trained
 from mia.training.trainer import RecipeTrainer
@@ -43,14 +42,11 @@ class Ensemble:
     seed: int = 0
     device: str = "auto"
     client: Any = None
-    trainer_type: type[GroupTrainer] = RecipeTrainer
 
     @cached_property
     def folder(self) -> ModelFolder:
         """Where the models are kept."""
-        return ModelFolder(
-            self.store, self.recipe, self.dataset.fingerprint, self.trainer_type.name
-        )
+        return ModelFolder(self.store, self.recipe, self.dataset.fingerprint)
 
     @cached_property
     def data(self) -> Encoded:
@@ -58,9 +54,9 @@ class Ensemble:
         return encode(self.dataset, self.recipe, self.store, local_device(self.device, self.client))
 
     @property
-    def trainer(self) -> GroupTrainer:
+    def trainer(self) -> RecipeTrainer:
         """What trains the models that the store lacks."""
-        return self.trainer_type(self.recipe, self.data, self.device)
+        return RecipeTrainer(self.recipe, self.data, self.device)
 
     def ids(self, role: str, count: int) -> list[ModelId]:
         """Return the first `count` models of a role."""
@@ -100,7 +96,7 @@ class Ensemble:
         """
         ids = self.ids(role, count)
         if len(found := self._stored(ids)) < count:
-            ((_, ranges),) = self.each(self.trainer_type.groups, [(role, count)])
+            ((_, ranges),) = self.each(RecipeTrainer.groups, [(role, count)])
             lacking = {model.number for model in ids if model not in found}
             wanted = (numbers for numbers in ranges if not lacking.isdisjoint(numbers))
             groups = [[ModelId(self.seed, role, n) for n in numbers] for numbers in wanted]
@@ -139,5 +135,5 @@ class Ensemble:
                 yield done
 
     def _train_on_cluster(self, groups: list[list[ModelId]]) -> Iterator[Found]:
-        for (group,), results in self.each(self.trainer_type.train, [(group,) for group in groups]):
+        for (group,), results in self.each(RecipeTrainer.train, [(group,) for group in groups]):
             yield self._keep(group, results)

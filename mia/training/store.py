@@ -15,7 +15,6 @@ from mia._files import cache_folder, replacing
 from mia.training.recipe import ModelId, Recipe
 
 FORMAT = 1
-OWN_TRAINER = "mia"
 _WEIGHT = "weights/"
 
 
@@ -64,12 +63,10 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]] | No
 
 
 class ModelFolder:
-    """The part of a store that holds one trainer's models of one recipe and pool."""
+    """The part of a store that holds the models of one recipe and pool."""
 
-    def __init__(self, store: Path, recipe: Recipe, fingerprint: str, trainer: str) -> None:
+    def __init__(self, store: Path, recipe: Recipe, fingerprint: str) -> None:
         self._identity = {"recipe": recipe.as_mapping(), "fingerprint": fingerprint}
-        if trainer != OWN_TRAINER:  # a key without a trainer means ours, so old stores stay valid
-            self._identity["trainer"] = trainer
         key = hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()
         self.path = store / "models" / key[:20]
 

@@ -1,7 +1,6 @@
 """A recipe as a `Trainer`: from a choice of records and a seed to a model."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -12,22 +11,19 @@ from mia.training.encoding import Encoded, mixed_precision
 from mia.training.grouping import groups
 from mia.training.linear import fit_probes, fit_ridges, unstack
 from mia.training.networks import restore
-from mia.training.protocols import GroupTrainer
 from mia.training.recipe import ModelId, Recipe
 from mia.training.single import fit_networks
 from mia.training.stacked import fit_mlps
-from mia.training.store import OWN_TRAINER, Trained
+from mia.training.store import Trained
 
 
 @dataclass(frozen=True)
-class RecipeTrainer(GroupTrainer):
+class RecipeTrainer:
     """Trains on parts of one pool. It touches no file, so it can run on any worker."""
 
     recipe: Recipe
     data: Encoded
     device: str = "auto"
-
-    name: ClassVar[str] = OWN_TRAINER
 
     def __call__(self, rows: np.ndarray, seed: int) -> nn.Module:
         members = np.isin(np.arange(len(self.data.targets)), rows)

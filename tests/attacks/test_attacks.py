@@ -6,7 +6,6 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from mia.attacks import lira, rmia, shokri, success_rate
-from mia.attacks.likelihood_ratio import fitted_gaussians
 
 
 def ensemble(models=30, records=20, shift=0.0, seed=0):
@@ -103,15 +102,6 @@ def test_shokri_in_sample_finds_a_leak_that_is_not_there():
     members, noise = rng.random((4, 100)) < 0.5, rng.normal(size=(4, 100, 1))
     guesses = shokri(noise, rng.normal(size=100), members, leave_out=False)
     assert success_rate(guesses, members, threshold="own").mean() > 0.8
-
-
-def test_the_fitted_gaussians_give_liras_ratio_for_a_further_model():
-    signals, members = ensemble(shift=1)
-    members[:, 0] = np.arange(30) < 2  # one other model: the pooled variance
-    fit = fitted_gaussians(signals[1:], members[1:])
-    laws = [norm(fit[f"mean_{side}"], fit[f"spread_{side}"]) for side in ("in", "out")]
-    wanted = lira(signals, members)[0]
-    assert_allclose(laws[0].logpdf(signals[0]) - laws[1].logpdf(signals[0]), wanted)
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

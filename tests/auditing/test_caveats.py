@@ -14,7 +14,6 @@ from sklearn.feature_selection import SelectFromModel, SelectKBest, f_regression
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler, TargetEncoder
 
@@ -96,28 +95,22 @@ def test_a_perfect_fit_is_not_called_unfitted():
 RNG = np.random.default_rng(0)
 SMALL, WEIGHTS = RNG.normal(size=(120, 3)), 5 * RNG.exponential(size=120)
 VALUES = SMALL @ [1, -1, 0.5] + RNG.normal(size=120)
-SGD = {"alpha": 2.0, "tol": None, "max_iter": 1500, "learning_rate": "invscaling", "eta0": 0.003}
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        linear.SGDRegressor(**SGD, power_t=0.5, random_state=0),
-        linear.SGDClassifier("log_loss", class_weight="balanced", **SGD, random_state=0),
         linear.RidgeClassifier(50, class_weight="balanced"),
         linear.LogisticRegression(C=0.02, class_weight="balanced"),
         linear.LogisticRegression(C=0.02, class_weight="balanced", solver="liblinear"),
         linear.ElasticNet(0.3),
         linear.RidgeCV([30.0]),
-        MLPRegressor(hidden_layer_sizes=(), alpha=50, batch_size=40, n_iter_no_change=10**4),
     ],
     ids=lambda model: type(model).__name__,
 )
 def test_a_weighted_fit_is_at_the_minimum_of_the_loss_that_we_assume(model):
     targets = VALUES > 1 if hasattr(model, "class_weight") else VALUES
     weights = WEIGHTS * np.where(VALUES > 1, 2, 1)
-    if isinstance(model, MLPRegressor):
-        model.set_params(max_iter=600, learning_rate_init=0.003, random_state=0)
     model.fit(SMALL, targets, sample_weight=weights)
     told = mia.audit(model, SMALL, targets, sample_weight=weights, refits=0)
     assert told.info["unfitted"] < 0.05

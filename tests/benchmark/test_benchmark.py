@@ -15,7 +15,6 @@ from mia.benchmark import evaluate_score, load_run, run_benchmark
 from mia.benchmark.comparison import contrast
 from mia.benchmark.ground_truth import threshold_power
 from mia.benchmark.headline import recall_noise, recalls
-from mia.benchmark.prediction import RECORD_FPR
 from mia.benchmark.runs import Run, differences, recorded_folder
 from mia.benchmark.settings import load_setting, paper_settings
 from mia.benchmark.shadows import Shadows
@@ -136,9 +135,9 @@ def test_attacks_are_compared_at_thresholds_that_are_all_fitted_alike(tmp_path):
 def test_per_record_power_is_the_false_positive_rate_without_a_leak():
     rng = np.random.default_rng(0)
     members = rng.random((40, 20_000)) < 0.5
-    assert threshold_power(
-        rng.normal(size=members.shape), members, RECORD_FPR
-    ).mean() == pytest.approx(RECORD_FPR, abs=0.005)
+    assert threshold_power(rng.normal(size=members.shape), members, 0.1).mean() == pytest.approx(
+        0.1, abs=0.005
+    )
 
 
 def test_a_contrasts_error_covers_its_spread_over_whole_experiments():

@@ -143,7 +143,7 @@ def test_rescoring_trains_only_targets_and_gives_the_whole_run_again(tmp_path, c
     second = load_run("diabetes", results=tmp_path / "runs")
     assert {path.name.split("-")[1] for path in tmp_path.glob("empty/**/*.npz")} == {"target"}
     assert second.manifest.pop("rescored")["commit"] and second.manifest == first.manifest
-    assert first.tables.keys() == second.tables.keys() >= {"worth", "precision", "attacks"}
+    assert first.tables.keys() == second.tables.keys() >= {"worth", "attacks"}
     for name, table in first.tables.items():
         pd.testing.assert_frame_equal(second.tables[name], table)
 

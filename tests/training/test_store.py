@@ -14,7 +14,6 @@ from mia.training.cluster import _obstacle
 from mia.training.datasets import load_dataset, take_pool
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import Recipe
-from mia.training.store import Trained
 from mia.training.trainer import RecipeTrainer
 
 RECIPE = Recipe("mlp", widths=(4,), dropout=0.1, epochs=3, batch_size=16)
@@ -60,25 +59,6 @@ def test_another_recipe_seed_or_pool_shares_no_model(ensemble, trained):
     for change in ({}, {"recipe": replace(RECIPE, epochs=2)}, {"seed": 1}, {"dataset": data}):
         outputs(replace(ensemble, **change), 1)
     assert trained == [*range(8)] * 4
-
-
-def test_another_trainer_fills_the_ensemble_and_shares_no_model(ensemble):
-    class Constant:
-        name = "constant"
-
-        def __init__(self, recipe, data, device):
-            self.count = len(data.targets)
-
-        def groups(self, role, count):
-            return [range(count)]
-
-        def train(self, models):
-            return [Trained(np.full((self.count, 1), 7.0)) for _ in models]
-
-    own = outputs(ensemble, 2)
-    assert (outputs(replace(ensemble, trainer_type=Constant), 2) == 7).all()
-    np.testing.assert_array_equal(outputs(replace(ensemble), 2), own)
-    assert not (own == 7).any()
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:200], lambda b: b[:-300] + b"x" + b[-299:]])

@@ -1,6 +1,5 @@
-"""What audits cost: beside a fit, beside SACRO-ML, with people, and for a language model."""
+"""What audits cost: beside a fit, beside SACRO-ML, and as the records grow."""
 
-import copy
 import sys
 import tempfile
 import tracemalloc
@@ -14,22 +13,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from joblib import parallel_config
 from sklearn.datasets import make_classification
 from sklearn.naive_bayes import GaussianNB
 
 import mia
 from mia._devices import median_seconds, threads
-from mia._hugging_face import pretrained
 from mia.auditing.models.advice import ADVICE
 from mia.benchmark.runs import Run
 from mia_book.recorded import study
 from mia_book.studies.families import default_estimator, pool
-from mia_book.studies.language_cases import BATCH, PYTHIA, texts_of
-from mia_book.studies.people_accuracy import MODELS, as_classes, first_estimate, patients
-
-_TEXTS = 400
 
 
 def _sacroml(model: Any, **records: np.ndarray) -> None:
@@ -79,44 +72,8 @@ def time_growth(sizes: tuple[int, ...]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["records", "seconds", "megabytes"])
 
 
-def _time_people(name: str, count: int, features: int) -> dict[str, Any]:
-    (x, outcome, person), (model, classes, _) = patients(count, features), MODELS[name]
-    audit = first_estimate(model, x, as_classes(outcome, classes))
-    times = {"audit": median_seconds(audit)}
-    times["with_person"] = median_seconds(partial(audit, person=person))
-    return {"model": name, "records": len(x), "features": features, **times}
-
-
-def _time_language() -> dict[str, float]:
-    """Time an audit of raw texts, and bare forward passes of both models on the same tokens."""
-    base, tokenizer = (
-        pretrained(each, PYTHIA) for each in ("AutoModelForCausalLM", "AutoTokenizer")
-    )
-    model, texts = copy.deepcopy(base), texts_of("AG News", _TEXTS)
-    model.get_input_embeddings().weight.data *= 1.01  # any change will do
-    rows = sorted(map(torch.tensor, tokenizer(texts)["input_ids"]), key=len)
-    pad = partial(torch.nn.utils.rnn.pad_sequence, batch_first=True)
-    batches = [pad(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH)]
-
-    @torch.no_grad()
-    def passes() -> None:
-        for each, batch in product((model, base), batches):
-            each(input_ids=batch, use_cache=False)
-
-    def audit() -> None:  # of a new object, so that the tokenizer is loaded each time
-        mia.audit(copy.copy(model), texts[::2], initial=base, holdout=texts[1::2])
-
-    return {"texts": len(texts), "passes": median_seconds(passes), "audit": median_seconds(audit)}
-
-
 @threads(1)
 def measure_audits() -> Run:
     """Time everything on one core of an otherwise idle machine."""
-    people = [*product(list(MODELS)[:3], [6000], [40, 200]), ("Forest", 1000, 40)]
-    tables = {
-        "refits": time_audits(),
-        "growth": time_growth((20_000, 200_000)),
-        "people": pd.DataFrame([_time_people(*case) for case in people]),
-        "language": pd.DataFrame([_time_language()]),
-    }
+    tables = {"refits": time_audits(), "growth": time_growth((20_000, 200_000))}
     return study("audits", "The cost of audits", tables)

@@ -1,6 +1,7 @@
 """The models and data on which the gate is tested, and their ground truth from shadow models."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -25,14 +26,13 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from mia._extras import require
 from mia.attacks import lira, success_rate
-from mia.attacks.joint import joint_lira
 from mia.auditing.models.cloning import Cloning
 from mia.auditing.models.data import Data
 from mia.auditing.models.labels import label
 from mia.auditing.models.reader import Reader
-from mia.training.protocols import Trainer
 from mia.training.store import read_arrays, write_arrays
 from mia_book.studies.families import pool
+from mia_book.studies.joint_attack import joint_lira
 from mia_book.studies.language_cases import SMALL_RECIPES, Recipe
 from mia_book.studies.network_cases import Network
 
@@ -62,7 +62,7 @@ class Case:
     def held_out(self) -> bool:
         return self.family in HELD_OUT or getattr(self.model, "held_out", False)
 
-    def trainer(self, inputs: Any, targets: Any) -> Trainer:
+    def trainer(self, inputs: Any, targets: Any) -> Callable[..., Any]:
         """Return a function that trains the case's model on some rows of these records."""
         if isinstance(self.model, Network | Recipe):
             return partial(self.model.train, inputs, targets)

@@ -17,7 +17,6 @@ from sklearn.preprocessing import PolynomialFeatures, quantile_transform
 import mia
 from mia._progress import progress
 from mia.attacks import success_rate, top_k_recall
-from mia.attacks.joint import joint_lira
 from mia.attacks.metrics import band_weights
 from mia.attacks.signals import bounded
 from mia.auditing.models.data import Data
@@ -27,6 +26,7 @@ from mia.auditing.results.units import ranking
 from mia.benchmark.runs import Run
 from mia.training.datasets import load_dataset, take_pool
 from mia_book.recorded import study
+from mia_book.studies.joint_attack import joint_lira
 
 _TARGETS = 3
 # Each model, the classes that its target is cut into, and how many shadow models attack it.

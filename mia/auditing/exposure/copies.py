@@ -11,7 +11,7 @@ from scipy.stats import poisson
 from mia._wording import counted
 from mia.auditing.models.inputs import Inputs, record_digests
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Kind, Note
+from mia.auditing.notes import Note
 
 _FEW_VALUES = 20  # in a column of categories
 _SLACK = 4  # times the expected repeats, for the dependence between columns that we miss
@@ -33,7 +33,7 @@ class Copies(NamedTuple):
             f"{sizes[sizes > 1].sum():,} rows were taken for copies of "
             f"{counted(int(np.sum(sizes > 1)), 'record')}, and are left out of a model together."
         )
-        return Note(Kind.INPUTS, joined, "If they are different people's, pass person=.")
+        return Note(joined, "If they are different people's, pass person=.")
 
 
 def _columns(table: Any) -> Iterator[np.ndarray]:

@@ -12,14 +12,13 @@ from mia.auditing.exposure.estimate import DERIVED, RISKS, Estimate, Widening, d
 from mia.auditing.exposure.last_layer import LastLayerEstimator, LayerScores
 from mia.auditing.exposure.law import SignalLaw
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Kind, Note
+from mia.auditing.notes import Note
 
 _WIDENING = Widening(0.7, 0.1, 1.1, 0.22)
 _FAR = 2  # the standard deviation of a margin, past which one Newton step is no guide
 _UNLUCKY = 3  # times that deviation, which is about two standard errors of a fresh sample
 _THRESHOLDS = np.linspace(-5, 25, 61)  # on a margin
 _NO_PENALTY = Note(
-    Kind.METHOD,
     "Nothing confirms the penalty, so the upper ends also allow for training without one.",
     "To narrow them, pass train=. Or train to the minimum, and pass its penalty as ridge=.",
 )

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from mia.auditing.models.model import LastLayer
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 from mia.scores.inverse import Inverse
 from mia.scores.problem import Problem
 from mia.scores.weights import head_weights
@@ -59,10 +59,10 @@ def fit_notes(share: float, layer: LastLayer) -> list[Note]:
             "nothing confirms that they are its training records, or that the loss and its "
             "weights are as assumed."
         )
-        return [Note(Kind.FIT, usual, "Make sure of both.")]
+        return [Note(usual, "Make sure of both.")]
     far = (
         "The model is far from fitted to these records. If they are not its training records, all "
         "of them and no others, these numbers mean nothing. If it was trained with another loss, "
         "other weights or another penalty, or stopped before a minimum, they are rough."
     )
-    return [caveat(Kind.FIT, far)]
+    return [caveat(far)]

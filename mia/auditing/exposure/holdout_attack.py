@@ -12,7 +12,7 @@ from scipy.stats import ks_2samp
 from mia.auditing.exposure.estimate import Estimate
 from mia.auditing.models.model import Text
 from mia.auditing.models.tasks import Labelled, UserSignal
-from mia.auditing.notes import Direction, Kind, Note, caveat
+from mia.auditing.notes import Direction, Note, caveat
 
 RATES = (0.01, 0.001)  # of false positives
 _TAIL, _NORMAL_TAIL = 0.05, 1.645  # on each side of a 90% interval, and in standard errors
@@ -20,12 +20,10 @@ _CLEAR = 3.3  # standard errors
 _DRAWS = 4000
 GAIN = "the gain over the base model"
 _SWAPPED = caveat(
-    Kind.INPUTS,
     "The model fits the held-out records better than these. If the two were swapped, or these are "
     "not its training records, this audit means nothing.",
 )
 _OTHER_SOURCE = Note(
-    Kind.INPUTS,
     "Even the base model tells the held-out texts from the others, so the attack on them "
     "overstates what fine-tuning leaks, and the gate does not use it.",
     "Hold out texts at random, from the same source.",

@@ -26,7 +26,7 @@ from mia.auditing.exposure.law import SignalLaw, as_law
 from mia.auditing.exposure.people import people_law, signal_direction, together
 from mia.auditing.models.model import LastLayer
 from mia.auditing.models.tasks import Labelled, SeveralLabels, Tweedie
-from mia.auditing.notes import Kind, Note
+from mia.auditing.notes import Note
 from mia.scores.columns import Columns, baselines, column_names, removals
 from mia.scores.dual import DualHessian, WideProblem
 from mia.scores.inverse import Inverse, check_method, invert_hessian
@@ -37,9 +37,7 @@ from mia.scores.weights import unshifted
 
 _SPOOL_BYTES = 2**24
 _LEAST_DIRECTION = 1e-5  # below this, a mixture of standardised residuals is rounding error
-_KRONECKER = Note(
-    Kind.METHOD, "The scores use a Kronecker-factored approximation of the head's Hessian."
-)
+_KRONECKER = Note("The scores use a Kronecker-factored approximation of the head's Hessian.")
 _LAW = ("shift", "spread_in", "spread_out")
 
 

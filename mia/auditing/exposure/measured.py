@@ -15,17 +15,15 @@ from mia.auditing.exposure.estimate import MEASURED, RISKS, UNKNOWN, Estimate, W
 from mia.auditing.exposure.posterior import posterior
 from mia.auditing.exposure.separation import LEAST_SECOND_COPY, Separations, separations
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Direction, Kind, Note, caveat
+from mia.auditing.notes import Direction, Note, caveat
 
 LEAST_SIDE = 12  # models with a unit and without it. Fewer too often clear it by chance.
 _DOUBT = 9  # a shift of √this standard errors keeps half of its weight in a sum
 NO_SHIFT = caveat(
-    Kind.REFITS,
     "The models treat their own records like all others, so they show no leak. Either they leak "
     "too little to measure, or they were trained on other rows than those stated.",
 )
 REPEATS_IGNORED = Note(
-    Kind.REFITS,
     "Repeating a row hardly changes the models that train= returns. If it drops repeats, as a mask "
     "does, they have three quarters of the records, and the numbers may be too high.",
     "Train on data[rows].",
@@ -121,7 +119,7 @@ def measured(
         stuck = (
             f"The signal of {counted(count, 'record')} is mostly at its limit, and shows nothing."
         )
-        notes.append(caveat(Kind.INPUTS, stuck, "Compute it from logits, and do not clip it."))
+        notes.append(caveat(stuck, "Compute it from logits, and do not clip it."))
     return replace(
         first,
         evidence=MEASURED,

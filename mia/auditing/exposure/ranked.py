@@ -7,7 +7,7 @@ from mia.auditing.exposure.embeddings import rarest, table_laws
 from mia.auditing.exposure.estimate import RANKED, Estimate, only_order
 from mia.auditing.exposure.last_layer import LayerScores
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Kind, Note
+from mia.auditing.notes import Note
 
 
 def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
@@ -31,7 +31,7 @@ def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
     notes = scores.notes + notes
     if (layer := members.reading.layer) and layer.learned_by:
         earlier = f"Beside the last layer, {layer.learned_by} may have learned from these records."
-        notes.append(Note(Kind.METHOD, earlier))
+        notes.append(Note(earlier))
     return Estimate(RANKED, records, people, facts, notes, scores.columns, reasons, tokens)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mia.auditing.exposure.refitter import Refitter
 from mia.auditing.models.tasks import Labelled, UserSignal
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 
 _MOST_FITS = 6
 _ROUNDING = 1e-6  # of the outputs, below which the signal's standard deviation counts as this
@@ -49,4 +49,4 @@ def recipe_notes(refitter: Refitter, members: Labelled, own: np.ndarray, seed: i
         "continued. So they only order the records, and your model may expose others."
     )
     remedy = "Pass train=, a function that trains exactly as you did, or else fit_params=."
-    return [caveat(Kind.RECIPE, differs, remedy)]
+    return [caveat(differs, remedy)]

@@ -12,7 +12,7 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 from mia._progress import progress
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 from mia.training.store import read_arrays, write_arrays
 
 _LEAST_PARALLEL_SECONDS = 15  # of work. Each process takes a few to import its libraries.
@@ -91,4 +91,4 @@ class Refitter:
             f"{type(self.errors[0]).__name__}. Its text may quote a record, and "
             'logging.basicConfig(level="DEBUG") shows it.'
         )
-        return [caveat(Kind.REFITS, failure, "The numbers rest on the others.")]
+        return [caveat(failure, "The numbers rest on the others.")]

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 
 _SAMPLED, _LEAST_ROWS = 100, 20  # of each class
 _NEIGHBOURS, _NEAREST = 256, 24
@@ -18,7 +18,6 @@ _WIDEST = 1024  # columns
 _STRAIGHT = 1e-9  # how far the cosine of a straight angle may be from −1
 _GAP = 4  # times the distance to one neighbour, that the next is away if the first are a cluster
 _MADE_UP = caveat(
-    Kind.INPUTS,
     "Many rows lie exactly between two others or very close to others, as after SMOTE or added "
     "noise. They stay in when their source is left out, so that record looks safer than it is.",
     "Put the oversampling into the model, as a step of imbalanced-learn's Pipeline or inside "

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 
 from mia._arrays import as_array, slices
 from mia.auditing.models.data import TARGET_KEYS, is_hugging_face_dataset
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 
 # Those of PyTorch and Opacus that favour no record.
 _EVEN_SAMPLERS = (
@@ -126,7 +126,7 @@ class Batches:
                     "If the model saw only some, pass a Subset of those, and if some more often, "
                     "pass sample_weight."
                 )
-                self.notes.append(caveat(Kind.INPUTS, note, remedy))
+                self.notes.append(caveat(note, remedy))
             return
         self.positions, self.count = drawn.tolist(), len(drawn)
         self.weights = self.weights / self.weights.mean() if np.ptp(self.weights) else None

@@ -21,7 +21,7 @@ from mia.auditing.models.tasks import (
     predicted_classes,
 )
 from mia.auditing.models.tweedie import linearised
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 from mia.scores.records import check_logits, check_targets, check_weights
 from mia.scores.task import choose_task, has_several_labels
 
@@ -54,7 +54,7 @@ def label(
     weights = None if weights is None else as_array(weights).astype(float)
     if task in ("auto", Classification.task) and has_several_labels(targets):
         note = "Each label was taken to have its own sigmoid and binary cross-entropy."
-        notes, task = [*notes, Note(Kind.INPUTS, note)], SeveralLabels.task
+        notes, task = [*notes, Note(note)], SeveralLabels.task
     if SeveralLabels.task in (task, stated.task) and task != Regression.task:
         _check_several_labels(outputs, targets, class_weight)
         return SeveralLabels(reading, targets.astype(float), weights, notes)
@@ -111,7 +111,7 @@ def _order_of(
     orders = [categories, sorted(categories)]
     order = max(orders, key=lambda names: np.sum(np.array(names, object)[predicted] == labels))
     note = f"The outputs were taken to be in this order of the labels: {_names(order, labels)}."
-    notes.append(Note(Kind.INPUTS, note))
+    notes.append(Note(note))
     return order
 
 
@@ -132,12 +132,12 @@ def _disagreement(labels: np.ndarray, predicted: np.ndarray, classes: list[Any])
                 f"The model predicts {right:.1%} of these labels, and {better:.1%} if its outputs "
                 f"are in the order {names}. If they are, these numbers are wrong."
             )
-            return [caveat(Kind.INPUTS, reordered, "Give that order as its classes.")]
+            return [caveat(reordered, "Give that order as its classes.")]
     if right > 1 / count:
         return []
     chance = f"The model predicts {right:.1%} of these labels, no better than chance."
     remedy = "Check the order of the classes, and that these are its training records."
-    return [caveat(Kind.INPUTS, chance, remedy)]
+    return [caveat(chance, remedy)]
 
 
 def _class_numbers(
@@ -160,7 +160,7 @@ def _class_numbers(
             )
         names = _names(classes, labels)
         note = f"The outputs were taken to be in sorted order of the labels: {names}."
-        notes.append(Note(Kind.INPUTS, note))
+        notes.append(Note(note))
     if classes is None or (not is_text and all(isinstance(name, str) for name in classes)):
         return labels, classes
     positions = {name: i for i, name in enumerate(classes)}

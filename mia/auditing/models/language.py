@@ -22,7 +22,7 @@ from mia.auditing.models.data import Data
 from mia.auditing.models.model import Marked, Objective, Reading, Text
 from mia.auditing.models.pytorch import evaluating, unwrapped
 from mia.auditing.models.texts import Tokenized, tokenized
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 
 _MOST_LOGITS = 2**25  # in one batch, unless a single text has more
 _MARKED_SHARE, _MOST_SHOWN = 0.2, 150  # of a text's tokens
@@ -106,10 +106,10 @@ def _length_notes(texts: list[Tokenized], context: int) -> list[Note]:
             f"The model's context is {context:,} tokens, so {counted(long, 'text')} had to be read "
             "in pieces. If training cut texts short, the rest of them hides their risk."
         )
-        notes.append(caveat(Kind.INPUTS, pieces, "Pass the tokens that training saw."))
+        notes.append(caveat(pieces, "Pass the tokens that training saw."))
     if empty := sum(not text.counted[1:].any() for text in texts):
         none = f"In {counted(empty, 'text')}, no token is predicted, so the signal is always 0."
-        notes.append(Note(Kind.INPUTS, none))
+        notes.append(Note(none))
     return notes
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +45,7 @@ class LookupWatcher(TorchFunctionMode):
     """Enter it around each batch's forward pass, then `collect`. It watches the two functions, and
     not modules, so it also sees tables that are tied, wrapped or scaled."""
 
-    def __init__(self, model: nn.Module, unchanged: Mapping[str, torch.Tensor]) -> None:
+    def __init__(self, model: nn.Module, unchanged: set[str]) -> None:
         super().__init__()
         tensors = [*model.named_parameters(), *model.named_buffers()]
         self._names = {_storage(t): name for name, t in tensors if not t.is_sparse}
@@ -70,7 +70,8 @@ class LookupWatcher(TorchFunctionMode):
         if given.get("offsets") is not None:
             guess = torch.searchsorted(given["offsets"].long(), places, right=True) - 1
         name = self._names.get(_storage(weight), f"a computed table of {len(weight):,} rows")
-        self._calls.append(_Call(name, tokens.long(), guess, probe))
+        if name not in self._unchanged:
+            self._calls.append(_Call(name, tokens.long(), guess, probe))
         if function is F.embedding:
             return vectors.view(*ids.shape, weight.shape[1])
         return _as_bags(given, vectors, tokens)
@@ -101,8 +102,6 @@ class LookupWatcher(TorchFunctionMode):
                 counts &= owners >= 0
                 if owners[counts].any() and (owners == call.guess)[counts].all():
                     self._layouts[call.table, number] = _IN_ORDER
-            if call.table in self._unchanged:
-                counts &= ~self._unchanged[call.table].to(counts.device)[call.tokens]
             keys = call.tokens * len(outputs) + owners
             parts[call.table].append((keys[counts], gradient[counts]))
         for table, pairs in parts.items():  # a token that a record repeats has one gradient
@@ -158,43 +157,7 @@ def embedding_tables(model: nn.Module) -> dict[str, torch.Tensor]:
     }
 
 
-def may_have_learned(model: nn.Module, unchanged: Mapping[str, torch.Tensor]) -> bool:
+def may_have_learned(model: nn.Module, unchanged: set[str]) -> bool:
     """Return whether there is a table, or an adapter on one, that is not known to be untrained."""
     adapted = any("lora_embedding" in name for name, _ in model.named_parameters())
-    return adapted or not all(
-        name in unchanged and unchanged[name].all() for name in embedding_tables(model)
-    )
-
-
-def unchanged_rows(model: nn.Module, initial: Any) -> dict[str, torch.Tensor]:
-    """Return the rows that training left as they were, for each table of which that is known."""
-    tables = embedding_tables(model)
-    if initial is None:  # PEFT trains only what bears an adapter's name
-        adapters = set(getattr(model, "peft_config", ()))
-        return {
-            name: torch.ones(len(rows), dtype=torch.bool)
-            for name, rows in tables.items()
-            if adapters and not rows.requires_grad and not adapters & set(name.split("."))
-        }
-    state = initial.state_dict() if isinstance(initial, nn.Module) else initial
-    if not isinstance(state, Mapping):
-        raise TypeError("initial must be the network before training, or its state_dict().")
-    unchanged, own = {}, dict(model.named_parameters())
-    is_copy = all(n in state and torch.equal(state[n].to(p), p) for n, p in own.items())
-    for name, rows in tables.items():
-        # A wrapper or a head's model puts its own names before the backbone's.
-        keys = [key for key in state if "." in key]
-        known = [key for key in keys if f".{name}".endswith(f".{key}") or key.endswith(f".{name}")]
-        if not known:
-            raise ValueError(f"initial has no {name}. Pass this network as it was before training.")
-        before = state[name if name in state else max(known, key=len)].to(rows)[: len(rows)]
-        if before.shape[1:] != rows.shape[1:]:
-            raise ValueError(f"initial's {name} is not as wide as the model's. Pass this network.")
-        if rows.requires_grad and (is_copy or _storage(before) == _storage(rows)):
-            raise ValueError(
-                f"initial has the trained model's own {name}, or all of its weights. Pass a "
-                "copy.deepcopy made before training, or freeze a table that was never trained."
-            )
-        same = (rows[: len(before)] == before).all(1).cpu()
-        unchanged[name] = F.pad(same, (0, len(rows) - len(before)))  # tokens that were added
-    return unchanged
+    return adapted or not embedding_tables(model).keys() <= unchanged

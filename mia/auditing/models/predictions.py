@@ -17,7 +17,7 @@ from mia.auditing.models.batches import Batches
 from mia.auditing.models.data import Data
 from mia.auditing.models.estimators import estimator_inputs, parts, validation_rows
 from mia.auditing.models.model import Objective, Reading
-from mia.auditing.notes import Kind, Note
+from mia.auditing.notes import Note
 
 _LEAST_PROBABILITY = np.finfo(float).tiny
 
@@ -56,7 +56,7 @@ def _validation_notes(final: Any, targets: Any) -> list[Note]:
         f"skorch kept {len(rows):,} of these records for validation, the first in row "
         f"{rows.min()}, and never trained on them. Nor does any refit."
     )
-    return [Note(Kind.INPUTS, kept)]
+    return [Note(kept)]
 
 
 @dataclass(frozen=True)

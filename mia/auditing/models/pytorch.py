@@ -19,16 +19,22 @@ from mia.auditing.models.batches import Batches
 from mia.auditing.models.calling import Caller
 from mia.auditing.models.data import Data
 from mia.auditing.models.head import TIME_FIRST, HeadCall, candidates, confirm, watching
-from mia.auditing.models.lookups import LookupWatcher, may_have_learned, unchanged_rows
+from mia.auditing.models.lookups import LookupWatcher, may_have_learned
 from mia.auditing.models.model import LastLayer, Lookups, Objective, Reading
 from mia.auditing.models.rows import Rows
-from mia.auditing.notes import PRIVATE_TRAINING, Direction, Kind, Note, caveat
+from mia.auditing.notes import PRIVATE_TRAINING, Note, caveat
 from mia.scores.records import check_size
 
+_COPY_FIRST = "Pass a copy.deepcopy from before training."
 _RECORDS_READ_TWICE = 64
 _NO_GRADIENT = (
     "The embeddings are not measured, since no gradient reaches them ({}). Records with rare words "
     "or categories may be ranked far too low."
+)
+_ASSUMED = Note(
+    "The embeddings were taken to have been trained on these records. If they were not, the order "
+    "overstates rare words and categories.",
+    "To show which were trained, pass initial=, the network before training.",
 )
 
 
@@ -109,14 +115,13 @@ class TorchModel:
             reading.layer.learned_by = reading.layer.learned_by or "preprocess"
         if batches.weights is not None:
             note = "Unless sample_weight is given, records weigh as the sampler draws."
-            reading.notes.append(Note(Kind.INPUTS, note))
+            reading.notes.append(Note(note))
         return reading
 
     def _run(self, batches: Batches) -> Reading:
         model = unwrapped(self.module)
         layers, caller = candidates(model, self.head), Caller(model, self.preprocess)
-
-        unchanged = unchanged_rows(model, self.initial)
+        unchanged = _unchanged(model, self.initial)
 
         def run(inputs: Any, targets: Any) -> tuple[HeadCall, Any]:
             inputs, targets = caller.split(inputs, targets)
@@ -142,11 +147,11 @@ class TorchModel:
             reading.targets = np.concatenate(labels) if labels else None
             if cut := caller.truncated:
                 note = f"{cut} texts were cut at the model's longest input."
-                reading.notes.append(Note(Kind.INPUTS, note))
+                reading.notes.append(Note(note))
             if unused := sorted(caller.unused):
                 note = f"The model has no argument for {unused}."
                 remedy = "If it took them in training, these numbers are wrong: pass preprocess=."
-                reading.notes.append(caveat(Kind.INPUTS, note, remedy))
+                reading.notes.append(caveat(note, remedy))
             reading.notes += batches.notes + (random := _randomness(run, batches, inputs))
             if not random and (backwards := batches.backwards(first)):
                 _check_apart(inputs[:first], run(*backwards)[0].features.cpu().numpy()[::-1])
@@ -156,40 +161,48 @@ class TorchModel:
                 tables = _looked_up(model, unchanged, run, batches, directions)
             except RuntimeError as error:
                 remedy = "To measure them, pass train=."
-                return [], [caveat(Kind.EMBEDDINGS, _NO_GRADIENT.format(error), remedy)]
-            notes = _assumed(model, tables) if tables and self.initial is None else []
+                return [], [caveat(_NO_GRADIENT.format(error), remedy)]
+            notes = [_ASSUMED] if tables and self.initial is None else []
             return [replace(table, word=caller.word_in(table.table)) for table in tables], notes
 
-        if reading.layer and reading.layer.learned_by and _only_head(model, call, self.initial):
+        if self.initial is not None and f"{call.name}.weight".lstrip(".") in unchanged:
+            raise ValueError(f"initial has the trained head. {_COPY_FIRST}")
+        body = {name for name in model.state_dict() if not name.startswith(f"{call.name}.")}
+        if reading.layer and self.initial is not None and body <= unchanged:
+            reading.layer.frozen = bool(reading.layer.learned_by)
             reading.layer.learned_by = ""
-            reading.layer.frozen = True
         elif reading.layer and may_have_learned(model, unchanged):
             reading.layer.look_up = look_up
         return reading
 
 
-def _only_head(model: nn.Module, head: HeadCall, initial: Any) -> bool:
-    """Return whether `initial` shows that training changed nothing but the head.
+def _unchanged(model: nn.Module, initial: Any) -> set[str]:
+    """Return the names of the tensors that training is known to have left as they were.
 
-    Tensors are matched by value, since a wrapper or a new head renames those of a backbone.
+    They are matched by value, since a wrapper or a new head renames those of a backbone.
     """
-    state = initial.state_dict() if isinstance(initial, nn.Module) else initial or {}
+    if initial is None:  # PEFT trains only what bears an adapter's name
+        adapters = set(getattr(model, "peft_config", ()))
+        frozen = (name for name, weight in model.named_parameters() if not weight.requires_grad)
+        return {name for name in frozen if adapters and not adapters & set(name.split("."))}
+    state = initial.state_dict() if isinstance(initial, nn.Module) else initial
+    if not isinstance(state, Mapping):
+        raise TypeError("initial must be the network before training, or its state_dict().")
     before = [each for each in state.values() if torch.is_tensor(each)]
-
-    def is_unchanged(tensor: torch.Tensor) -> bool:
-        alike = (each for each in before if each.shape == tensor.shape)
-        copies = (each for each in alike if each.data_ptr() != tensor.data_ptr())
-        return any(torch.equal(each.to(tensor), tensor) for each in copies)
-
-    if is_unchanged(head.layer.weight.clone()):
-        raise ValueError("initial has the trained head. Pass a copy.deepcopy from before training.")
-    others = (t for name, t in model.state_dict().items() if not name.startswith(f"{head.name}."))
-    return bool(before) and all(torch.is_tensor(each) and is_unchanged(each) for each in others)
+    unchanged = set()
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        alike = [each for each in before if each.shape == getattr(tensor, "shape", None)]
+        copies = [each for each in alike if each.data_ptr() != tensor.data_ptr()]
+        if len(copies) < len(alike) and tensor.requires_grad:
+            raise ValueError(f"initial has the trained model's own {name}. {_COPY_FIRST}")
+        if any(torch.equal(each.to(tensor), tensor) for each in copies):
+            unchanged.add(name)
+    return unchanged
 
 
 def _looked_up(
     model: nn.Module,
-    unchanged: Mapping[str, torch.Tensor],
+    unchanged: set[str],
     run: Callable[[Any, Any], tuple[HeadCall, Any]],
     batches: Batches,
     directions: np.ndarray,
@@ -214,20 +227,6 @@ def _looked_up(
     return watcher.tables()
 
 
-def _assumed(model: nn.Module, tables: list[Lookups]) -> list[Note]:
-    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
-    names = [table.table for table in tables]
-    listed = ", ".join(names) if len(names) <= 3 else f"{', '.join(names[:3])} and others"
-    note = (
-        f"The embeddings in {listed} were taken to have been trained on these records. If they "
-        "were not, the order overstates rare words and categories."
-    )
-    remedy = "To show which were trained, pass initial=, the network before training."
-    if frozen >= set(names):
-        return [Note(Kind.EMBEDDINGS, f"{note} They are frozen now.", remedy, Direction.TOO_HIGH)]
-    return [Note(Kind.EMBEDDINGS, note, remedy)]
-
-
 def _randomness(
     run: Callable[[Any, Any], tuple[HeadCall, Any]], batches: Batches, features: np.ndarray
 ) -> list[Note]:
@@ -237,18 +236,11 @@ def _randomness(
         again = run(*batch)[0].features.cpu().numpy()
         if _differ(again, features[start : start + len(again)]):
             note = caveat(
-                Kind.INPUTS,
-                "The data changes from one reading to the next (random augmentation or order), so "
-                "the scores are those of one random view.",
-                "Audit with the evaluation transform.",
+                "The outputs change from one reading to the next, so the scores are those of one "
+                "random pass. The data has random augmentation or order, or the model is random "
+                "even in evaluation mode.",
+                "Audit with the evaluation transform, and make any dropout follow `self.training`.",
             )
-            if _differ(again, run(*batch)[0].features.cpu().numpy()):
-                note = caveat(
-                    Kind.INPUTS,
-                    "The model is random even in evaluation mode, so the scores are those of one "
-                    "random pass.",
-                    "Make its dropout or sampling follow `self.training`.",
-                )
             warnings.warn(str(note), stacklevel=2)
             return [note]
         if (start := start + len(again)) >= _RECORDS_READ_TWICE:

@@ -7,9 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 from sklearn import linear_model as linear
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.multioutput import MultiOutputClassifier
-from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.utils import compute_class_weight
 
 from mia._arrays import as_array, slices
@@ -20,21 +17,14 @@ from mia.auditing.models.estimators import estimator_inputs, parts
 from mia.auditing.models.model import LastLayer, NoLastLayer, Objective, Reading
 from mia.auditing.models.rows import Rows
 from mia.auditing.models.steps import learned_steps
-from mia.auditing.notes import PRIVATE_TRAINING, Kind, Note
+from mia.auditing.notes import PRIVATE_TRAINING
 from mia.scores.dual import MOST_RECORDS
 from mia.scores.records import check_size
 from mia.scores.task import has_several_labels
 
 _RECORDS_PER_BATCH = 4096
-_ACTIVATIONS: dict[str, Any] = {
-    "relu": lambda units: np.maximum(units, 0),
-    "tanh": np.tanh,
-    "logistic": special.expit,
-    "identity": lambda units: units,
-}
 _RIDGES = (linear.Ridge, linear.RidgeCV, linear.RidgeClassifier, linear.RidgeClassifierCV)
 _SPARSE_REGRESSORS = (linear.ElasticNet, linear.ElasticNetCV, linear.LassoCV)  # and Lasso
-_MLPS = (MLPClassifier, MLPRegressor)
 _TWEEDIES = (linear.PoissonRegressor, linear.GammaRegressor, linear.TweedieRegressor)
 
 
@@ -55,30 +45,12 @@ def _power(final: Any) -> float | None:
     )
 
 
-def _per_label(final: Any) -> list[Any]:
-    """Return an estimator's plain logistic regressions, if it has one for each label."""
-    several = isinstance(final, MultiOutputClassifier) or (
-        isinstance(final, OneVsRestClassifier) and final.multilabel_
-    )
-    plain = several and all(
-        isinstance(each, linear.LogisticRegression)
-        and each.classes_.tolist() == [0, 1]
-        and each.class_weight is None
-        and each.solver != "liblinear"
-        and not _penalty(each, np.ones(1))[1]
-        for each in final.estimators_
-    )
-    return list(final.estimators_) if plain else []
-
-
 def _penalty(final: Any, weights: np.ndarray) -> tuple[float, bool]:
     """Return λ on the summed loss, and whether an L1 term selects features."""
     if isinstance(final, linear.LinearRegression):
         return 0.0, bool(final.positive)
     if _power(final) is not None:
         return weights.sum() * final.alpha, False
-    if labels := _per_label(final):
-        return _one_value("C", [_penalty(each, weights)[0] for each in labels]), False
     if isinstance(final, _RIDGES):
         alpha = final.alpha_ if hasattr(final, "alpha_") else final.alpha
         return _one_value("alpha", alpha), getattr(final, "positive", False)
@@ -92,30 +64,9 @@ def _penalty(final: Any, weights: np.ndarray) -> tuple[float, bool]:
         ratio = np.ravel(getattr(final, "l1_ratio_", getattr(final, "l1_ratio", 0)))[0] or 0.0
         ratio = {"l2": 0.0, "l1": 1.0}.get(kind, ratio)
         return (0.0, False) if kind is None else (strength * (1 - ratio), ratio > 0)
-    if isinstance(final, _MLPS) and getattr(final, "loss", "") != "poisson":
-        # The penalty is added to each minibatch's summed loss.
-        batch = 200 if final.batch_size == "auto" else final.batch_size
-        batches = 1 if final.solver == "lbfgs" else max(1, len(weights) / batch)
-        return final.alpha * batches, False
-    squared = isinstance(final, linear.SGDRegressor) and final.loss == "squared_error"
-    logistic = isinstance(final, linear.SGDClassifier) and final.loss == "log_loss"
-    if squared or (logistic and len(final.classes_) == 2):
-        ratio = {"l2": 0.0, "l1": 1.0}.get(final.penalty, final.l1_ratio)
-        strength = len(weights) * final.alpha  # once in each step, whatever the record's weight
-        return (0.0, False) if final.penalty is None else (strength * (1 - ratio), ratio > 0)
     raise NoLastLayer(
         f"A {type(final).__name__} does not end in a linear layer with a loss that the scores know."
     )
-
-
-def _head(final: Any) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(final, _MLPS):
-        return final.coefs_[-1].T, final.intercepts_[-1]
-    if labels := _per_label(final):
-        weights, biases = zip(*map(_head, labels), strict=True)
-        return np.concatenate(weights), np.concatenate(biases)
-    weight = final.coef_.toarray() if sparse.issparse(final.coef_) else final.coef_
-    return np.atleast_2d(weight), np.atleast_1d(final.intercept_)
 
 
 def _transformed(steps: list[Any], rows: Any) -> Any:
@@ -130,8 +81,6 @@ def _transformed(steps: list[Any], rows: Any) -> Any:
 
 def _check_outputs(final: Any, rows: Any, outputs: np.ndarray) -> None:
     """Refuse an estimator whose predictions are not those that its weights and our loss imply."""
-    if _per_label(final):
-        return
     if _power(final):
         own = np.log(final.predict(rows))[:, None]
     elif hasattr(final, "predict_proba"):
@@ -145,19 +94,15 @@ def _check_outputs(final: Any, rows: Any, outputs: np.ndarray) -> None:
         )
 
 
-def _features(final: Any, rows: Any, wide: bool) -> Any:
+def _features(rows: Any, wide: bool) -> Any:
     if wide and sparse.issparse(rows):
         return sparse.csr_array(rows, dtype=float)
-    units = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, dtype=float)
-    if isinstance(final, _MLPS):
-        for weight, bias in zip(final.coefs_[:-1], final.intercepts_[:-1], strict=True):
-            units = _ACTIVATIONS[final.activation](units @ weight + bias)
-    return units
+    return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, dtype=float)
 
 
 @dataclass(frozen=True)
 class ScikitModel:
-    """A generalised linear or MLP estimator, alone or at the end of a Pipeline."""
+    """A generalised linear estimator, alone or at the end of a Pipeline."""
 
     estimator: Any
 
@@ -175,23 +120,23 @@ def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) ->
     count = data.shape[0] if hasattr(data, "shape") else len(data)
     weights = np.ones(count) if weights is None else weights
     ridge, selects = _penalty(final, weights)
-    weight, bias = _head(final)
+    weight = np.atleast_2d(final.coef_.toarray() if sparse.issparse(final.coef_) else final.coef_)
+    bias = np.atleast_1d(final.intercept_)
     # A record's removal leaves an L1 penalty's zeros at zero, to first order.
     kept = (weight != 0).any(0) if selects else np.ones(weight.shape[1], bool)
-    labels = _per_label(final)
-    scalar = len(weight) == 1 or labels or not hasattr(final, "predict_proba")
+    scalar = len(weight) == 1 or not hasattr(final, "predict_proba")
     wide = bool(scalar and ridge > 0 and len(weights) < kept.sum() and len(weights) <= MOST_RECORDS)
-    wide &= not isinstance(final, _MLPS)
     try:
         check_size(count, 1 if wide else int(kept.sum()), len(weight))
     except ValueError as error:
         raise NoLastLayer(str(error)) from error
     sizes = f"{counted(kept.sum(), 'feature')}, {counted(len(weight), 'output')}"
     description = f"{type(final).__name__} ({sizes})"
-    learned = ["the hidden layers"] if isinstance(final, _MLPS) else []
+    learned = []
     if not (weight != 0).all() and selects:
         learned.append(f"the choice of {kept.sum()} of the {len(kept)} features")
-    weight, intercept = weight[:, kept], getattr([*labels, final][0], "fit_intercept", True)
+    weight = weight[:, kept]
+    intercept = final.fit_intercept
     constant = None  # one more feature
     if intercept and getattr(final, "solver", "") == "liblinear":  # its intercept is penalised
         constant, intercept = final.intercept_scaling, False
@@ -204,7 +149,7 @@ def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) ->
     with progress("Running the model", count, "record") as bar:
         for rows in slices(count, _RECORDS_PER_BATCH):
             inputs = _transformed(steps, getattr(data, "iloc", data)[rows])
-            units = _features(final, inputs, wide)[:, kept]
+            units = _features(inputs, wide)[:, kept]
             is_sparse = sparse.issparse(units)
             if constant is not None:
                 stack = sparse.hstack if is_sparse else np.hstack
@@ -217,19 +162,15 @@ def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) ->
     inputs = sparse.vstack(sparse_parts, "csr") if sparse_parts else features.array()
     learned[:0] = [f"the {name} step" for name in learned_steps(steps, inputs)]
     layer = LastLayer(inputs, weight, intercept, ridge, selects, " and ".join(learned))
-    layer.dual, layer.solved = wide, not isinstance(final, _MLPS)
+    layer.dual = wide
+    layer.solved = True
     reading = Reading(description, outputs.array(), None, layer, _objective(final))
     if any(type(step).__module__.startswith("diffprivlib") for step in (*steps, final)):
         reading.notes.append(PRIVATE_TRAINING)
-    if getattr(final, "early_stopping", False):
-        note = "Early stopping held some records out, and they are scored as members."
-        reading.notes.append(Note(Kind.INPUTS, note))
     return reading
 
 
 def _objective(final: Any) -> Objective:
-    if _per_label(final):
-        return Objective("multilabel")
     if not hasattr(final, "classes_"):
         return Objective("regression", power=_power(final) or 0.0)
     # Only logistic regression counts a class by its records' weights, and only since 1.7.

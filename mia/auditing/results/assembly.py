@@ -12,14 +12,13 @@ from mia.auditing.exposure.copies import Copies
 from mia.auditing.exposure.estimate import DERIVED, MEASURED, RANKED, RISKS, Estimate
 from mia.auditing.exposure.law import Rates
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Direction, Kind, Note, caveat
+from mia.auditing.notes import BY_PERSON, Direction, Note, caveat
 from mia.auditing.results.report import UNUSUAL
 from mia.auditing.results.units import OF_PERSON
 from mia.auditing.results.words import STORED
 
 _ONLY_RANKED = "Ranked only. To measure the accuracy, let mia.audit refit: a network needs train=."
 _ADDED = Note(
-    Kind.METHOD,
     "With so large a head, the risks of a person's records, or of copies, are added.",
     direction=Direction.TOO_HIGH,
 )
@@ -38,15 +37,15 @@ def _reasons(members: Labelled, estimate: Estimate, columns: dict[str, Any]) -> 
 
 def _several_each(index: pd.Index, groups: Any) -> list[Note]:
     """Return advice if records seem to belong together, although no person was given."""
-    advice = "A person with several records is more exposed than any of them: pass person=."
+    advice = f"{BY_PERSON} pass person=."
     if repeats := int(index.get_level_values(0).duplicated().sum()):
         repeated = f"The id of {counted(repeats, 'record')} repeats an earlier one."
         remedy = f"{advice} If they are not people, pass ids= that differ."
-        return [caveat(Kind.REPEATED_IDS, repeated, remedy)]
+        return [caveat(repeated, remedy)]
     if groups is None or groups.dtype.kind == "f" or len(pd.unique(groups)) <= len(groups) / 20:
         return []
     small = "groups only sums up single records, and these groups are small."
-    return [Note(Kind.INPUTS, small, advice)]
+    return [Note(small, advice)]
 
 
 def _named_by(ids: pd.Index | None) -> str:
@@ -88,7 +87,7 @@ def assemble(
     if person is not None:
         columns["person"] = as_array(person)
         columns |= {OF_PERSON + name: of_units[name].to_numpy() for name in RISKS}
-    elif all(note.kind != Kind.REPEATED_IDS for note in notes):
+    elif all(BY_PERSON not in note.remedy for note in notes):
         notes += _several_each(index[np.unique(units, return_index=True)[1]], groups)
     if estimate.evidence == RANKED:
         columns["note"] = _ONLY_RANKED

@@ -15,14 +15,14 @@ from mia.auditing.exposure.ranked import ranked_by_attack
 from mia.auditing.models.data import per_record
 from mia.auditing.models.labels import label
 from mia.auditing.models.model import Objective, Reading
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 from mia.auditing.results.assembly import assemble
 from mia.auditing.results.privacy import under_claim
 from mia.auditing.results.provenance import fingerprint
 
 # A user's own shadows need no resampling, but their signals are not quite Gaussian either.
 _WIDENING = Widening(0.9, 0.15, 1, 0.15)
-_RECIPE = Note(Kind.RECIPE, "The numbers hold for models of the shadows' recipe and size.")
+_RECIPE = Note("The numbers hold for models of the shadows' recipe and size.")
 
 
 def _models_first(signals: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,9 +78,7 @@ def audit_signals(
     estimate.notes.append(_RECIPE)
     if one_sided := np.sum(members.all(0) | ~members.any(0)):
         unknown = f"The risk of {counted(one_sided, 'record')} is not known."
-        estimate.notes.append(
-            caveat(Kind.INPUTS, unknown, "Each must be in a model, and out of one.")
-        )
+        estimate.notes.append(caveat(unknown, "Each must be in a model, and out of one."))
     more = f"More models may decide it. A pass needs {LEAST_SIDE} with each record, and without it."
     digest = fingerprint([signals, members], records) | {"fingerprint_of": "signals and members"}
     facts = digest | facts | {"estimator": "shadows", "shadows": models, "to_decide": more}

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from mia.auditing.notes import Kind, Note
+from mia.auditing.notes import Note
 
 _MISSING_NUMBER = (
     "", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "none", "unknown", "missing",
@@ -166,12 +166,12 @@ def typed(
         return days.reindex(column.index)
     if not kind and numbers.count() and _holds_codes(name, text, numbers):
         note = f"Column {name!r} was read as codes."
-        notes.append(Note(Kind.TABLE, note, "If it holds quantities, pass --number."))
+        notes.append(Note(note, "If it holds quantities, pass --number."))
         return as_text(column)
     share = numbers.notna().mean()
     if not kind and share < _MOSTLY and (share < 0.5 or numbers.nunique() <= FEW_VALUES):
         return as_text(column)
     if (bounds := text.str.contains(_BOUND)).any():
         note = f"{bounds.sum()} bounds in {name!r}, written with <, > or +, count as their number."
-        notes.append(Note(Kind.INPUTS, note))
+        notes.append(Note(note))
     return _one_reading(name, text, readings, decimal).reindex(column.index)

@@ -10,7 +10,7 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import Note, caveat
 from mia.auditing.tables.cells import FEW_VALUES, typed
 from mia.auditing.tables.sheets import check_columns, find_column, folded
 from mia.auditing.tables.table import Table
@@ -45,14 +45,12 @@ def _text(name: str, whole: pd.Series, count: int, declared: bool, notes: list[N
         if len(whole) > count:
             words = sparse.vstack([words, vectorizer.transform(whole.iloc[count:])])
         note = f"Column {name!r} was read as free text, by its {words.shape[1]} commonest words."
-        rare = caveat(
-            Kind.INPUTS, f"{note} A model that reads the rarer ones would expose far more."
-        )
-        notes.append(Note(Kind.INPUTS, note) if words.shape[1] < _MOST_WORDS else rare)
+        rare = caveat(f"{note} A model that reads the rarer ones would expose far more.")
+        notes.append(Note(note) if words.shape[1] < _MOST_WORDS else rare)
         return words
     if varied > 0.9:
         note = f"Column {name!r} looks like an id, and was not used."
-        notes.append(Note(Kind.TABLE, note, "To use it, pass --category."))
+        notes.append(Note(note, "To use it, pass --category."))
         return np.empty((len(whole), 0))
     # Every value keeps its own column: the rare ones are the exposed ones.
     check_columns(f"Column {name!r}, with one for each value,", len(counts))
@@ -91,7 +89,7 @@ def design(table: Table, holdout: Table | None = None) -> sparse.csr_array:
             f"Missing values ({counts}): a number was replaced by its column's median and flagged, "
             "and text became a category of its own."
         )
-        table.notes.append(Note(Kind.INPUTS, note))
+        table.notes.append(Note(note))
     if not any(part.shape[1] for part in parts):
         raise ValueError("The table has no usable column but the target. Add the model's inputs.")
     return sparse.hstack([sparse.csr_array(part) for part in parts], "csr")

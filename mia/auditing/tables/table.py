@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mia.auditing.notes import Kind, Note, caveat
+from mia.auditing.notes import BY_PERSON, Note, caveat
 from mia.auditing.tables.cells import as_text, decimal_mark, typed
 from mia.auditing.tables.sheets import find_column, folded, read_cells
 from mia.scores.task import choose_task
@@ -68,11 +68,9 @@ def _ids(
     chosen = find_column(cells, asked) if asked else next(iter(unique + found), None)
     if others := [name for name in found if name != chosen]:
         unused = f"{others} look like ids, and were not used."
-        notes.append(Note(Kind.TABLE, unused, "To use one, pass --category."))
+        notes.append(Note(unused, "To use one, pass --category."))
     if chosen is None:
-        notes.append(
-            Note(Kind.INPUTS, "The table has no id column, so records are numbered from 0.")
-        )
+        notes.append(Note("The table has no id column, so records are numbered from 0."))
         return pd.RangeIndex(len(cells), name="record"), set()
     return pd.Index(as_text(cells[chosen])), {chosen, *found}
 
@@ -81,10 +79,8 @@ def _repeats(cells: pd.DataFrame, id_columns: set[str]) -> list[Note]:
     counts = {name: as_text(cells[name]).duplicated().sum() for name in sorted(id_columns)}
     return [
         caveat(
-            Kind.REPEATED_IDS,
             f"{count:,} ids in {name!r} repeat an earlier one.",
-            f"A person with several records is more exposed than any of them: pass --person "
-            f"{name!r}. If it is an input, pass --category.",
+            f"{BY_PERSON} pass --person {name!r}. If it is an input, pass --category.",
         )
         for name, count in counts.items()
         if count
@@ -124,7 +120,7 @@ def read_table(
         lines = ", ".join(map(str, cells.index[~known][:10]))
         lines = f"{lines}, ..." if (~known).sum() > 10 else lines
         note = f"{(~known).sum()} rows have no {target!r} and were not scored (lines {lines})."
-        notes.append(Note(Kind.INPUTS, note))
+        notes.append(Note(note))
     values = _canonical(values[known]) if is_text else values[known]
     if (distinct := values.nunique()) < 2:
         raise ValueError(f"Column {target!r} has fewer than two values: there is nothing to learn.")
@@ -133,7 +129,7 @@ def read_table(
     has_classes = task == "classification"
     if guessed and has_classes and not is_text and distinct > 2:
         note = f"The {distinct} whole numbers in {target!r} were taken as classes."
-        notes.append(Note(Kind.TABLE, note, "Pass --task regression if they are quantities."))
+        notes.append(Note(note, "Pass --task regression if they are quantities."))
     if is_text and not has_classes:
         raise ValueError(f"Column {target!r} holds text such as {values.iloc[0]!r}, not numbers.")
     if has_classes and distinct > max(2, len(values) / 2):
@@ -143,6 +139,6 @@ def read_table(
     targets = values.to_numpy(int if whole and has_classes else None)
     if is_text and set(values.map(folded)) & {"na", "n/a", "nan", "none", "null"}:
         note = f"Words such as NA or None in {target!r} count as classes."
-        notes.append(Note(Kind.INPUTS, note, "Empty the cells if missing."))
+        notes.append(Note(note, "Empty the cells if missing."))
     inputs = [name for name in cells.columns if name not in left_out | id_columns]
     return Table(cells[known], inputs, targets, ids[known], task, decimal, kinds, notes)

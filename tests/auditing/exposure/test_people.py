@@ -10,18 +10,17 @@ import torch
 from scipy.stats import norm
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.multioutput import MultiOutputClassifier
 from sklearn.tree import DecisionTreeRegressor
 
 import mia
 from mia.attacks import spearman, success_rate
-from mia.attacks.joint import joint_lira
 from mia.auditing.exposure import people as block
 from mia.auditing.exposure.last_layer import LastLayerEstimator
 from mia.auditing.models.data import Data
 from mia.auditing.models.labels import label
 from mia.auditing.models.scikit_learn import ScikitModel
 from mia.scores.inverse import invert_hessian
+from mia_book.studies.joint_attack import joint_lira
 from mia_book.studies.people_accuracy import attacked, patients
 
 X, OUTCOME, PERSON = patients(200, 10)
@@ -112,19 +111,13 @@ def test_a_person_with_a_feature_of_their_own_is_certain(rows):
         assert people["attack_accuracy"][0] > 0.99 and people["attack_accuracy"].median() < 0.7
 
 
-def test_several_outputs_and_labels_expose_more_than_one():
+def test_several_outputs_expose_more_than_one():
     def people(model, targets):
         return mia.audit(clone(model).fit(X, targets), X, targets, person=PERSON, refits=0).people
 
     both = np.c_[OUTCOME, np.random.default_rng(1).normal(size=200)[PERSON]]
     one, two = (people(Ridge(), y) for y in (OUTCOME, both))
     assert two["attack_accuracy"].mean() > one["attack_accuracy"].mean()
-    labels = 1 * (both > 0)
-    joint = people(MultiOutputClassifier(LOGISTIC), labels)
-    each = [people(LOGISTIC, y) for y in labels.T]
-    # Independent signals' distances add in quadrature.
-    wanted = np.hypot(*(table["separation"] for table in each))
-    np.testing.assert_allclose(joint["separation"], wanted, rtol=0.05)
 
 
 def test_refits_keep_people_whole_and_every_class():

@@ -132,20 +132,9 @@ def test_a_table_that_is_known_to_be_untrained_adds_nothing():
     for trained in (net, copy.deepcopy(net)):
         with pytest.raises(ValueError, match="trained .*deepcopy"):
             distances(net, initial=trained)
-    with pytest.raises(ValueError, match="initial has no table.weight"):
-        distances(net, initial=nn.Linear(2, 2))
     net.requires_grad_(False)
-    assert any("frozen now" in note for note in distances(net)[1]["caveats"])
     net.peft_config = {"default": None}
     np.testing.assert_allclose(distances(net)[0], alone, atol=1e-4)
-
-
-def test_only_the_rows_that_moved_count():
-    net, token = Net(), np.flatnonzero(np.bincount(TOKENS.ravel()) == 1)[0]
-    initial = untrained_head(net)
-    initial.table.weight.data[token] += 1
-    raised = distances(net, initial=initial)[0] - distances(net, initial=untrained_head(net))[0]
-    np.testing.assert_array_equal(raised != 0, (token == TOKENS).any(1))
 
 
 def test_a_model_without_a_gradient_says_so():

@@ -27,12 +27,12 @@ TWEEDIES = [
 ]
 
 
-def assert_near_attack(model, targets, signals, tolerance):
+def assert_near_attack(model, targets, signals, tolerance, refits=0):
     models = [clone(model).fit(X[m], targets[m]) for m in MEMBERS]
     watched = np.array([signals(each) for each in models]).reshape(*MEMBERS.shape, -1)
     measured = success_rate(sum(lira(s.T, MEMBERS) for s in watched.T), MEMBERS)[own := MEMBERS[0]]
-    audit = mia.audit(models[0], X[own], targets[own], refits=0)
-    assert audit.info["evidence"] == "derived" and not audit.info["caveats"]
+    audit = mia.audit(models[0], X[own], targets[own], refits=refits)
+    assert not audit.info["caveats"]
     predicted = audit.table["attack_accuracy"].to_numpy()
     for third in np.array_split(predicted.argsort(), 3):
         assert predicted[third].mean() == pytest.approx(measured[third].mean(), abs=tolerance)
@@ -60,17 +60,20 @@ def test_several_labels_agree_with_an_attack_on_all_of_them(wrapper):
     def logits(model):
         return np.transpose([each.decision_function(X) for each in model.estimators_])
 
-    assert_near_attack(wrapper(linear.LogisticRegression()), LABELS, logits, 0.04)
+    assert_near_attack(wrapper(linear.LogisticRegression()), LABELS, logits, 0.04, 32)
 
 
-def test_a_network_with_a_sigmoid_for_each_label_is_read_like_those_estimators():
+def test_a_sigmoid_for_each_label_adds_the_labels_distances():
     model = OneVsRestClassifier(linear.LogisticRegression(tol=1e-10)).fit(X, LABELS)
     head = torch.nn.Linear(12, 3).double()
     head.weight.data = torch.tensor(np.concatenate([e.coef_ for e in model.estimators_]))
     head.bias.data = torch.tensor(np.concatenate([e.intercept_ for e in model.estimators_]))
-    for network in (head, torch.nn.Sequential(head, torch.nn.Sigmoid())):
-        ours, theirs = (mia.audit(m, X, LABELS).table for m in (network, model))
-        np.testing.assert_allclose(ours["attack_accuracy"], theirs["attack_accuracy"], atol=1e-3)
+    each = [mia.audit(e, X, y, refits=0) for e, y in zip(model.estimators_, LABELS.T, strict=True)]
+    for options in ({}, {"person": np.arange(300)}):
+        table = mia.audit(torch.nn.Sequential(head, torch.nn.Sigmoid()), X, LABELS, **options).table
+        wanted = np.linalg.norm([audit.table["separation"] for audit in each], axis=0)
+        np.testing.assert_allclose(table["separation"], wanted, rtol=0.05)
+    np.testing.assert_allclose(table["person_separation"], wanted, rtol=0.05)
 
 
 @pytest.mark.parametrize("as_sparse", [True, False])

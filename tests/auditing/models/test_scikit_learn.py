@@ -5,7 +5,6 @@ from sklearn import linear_model as linear
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import compute_sample_weight
@@ -73,29 +72,9 @@ def test_liblinears_influence_is_that_of_reweighting(scaling):
     assert table["influence"][0] == pytest.approx((loss(0.99) - loss(1.01)) / 0.02, rel=1e-3)
 
 
-@pytest.mark.parametrize("labels", [VALUES, VALUES > 0])
-def test_sgd_is_audited_as_the_exact_solver_that_it_converges_to(labels):
-    options = {"alpha": 0.5, "tol": None, "max_iter": 2000, "random_state": 0}
-    options |= {"learning_rate": "invscaling", "eta0": 0.05, "power_t": 0.5}
-    sgd, exact = linear.SGDRegressor(**options), linear.Ridge(45)
-    if labels.dtype == bool:
-        sgd, exact = (
-            linear.SGDClassifier("log_loss", **options),
-            linear.LogisticRegression(C=1 / 45),
-        )
-    ours, wanted = (mia.audit(model.fit(X, labels), X, labels).table for model in (sgd, exact))
-    np.testing.assert_allclose(sgd.coef_, exact.coef_, atol=0.003)
-    np.testing.assert_allclose(ours["leverage"], wanted["leverage"], rtol=0.01)
-
-
-@pytest.mark.parametrize("solver", ["saga", "sgd"])
-def test_an_elastic_nets_ridge_is_what_its_fit_is_stationary_at(solver):
+def test_an_elastic_nets_ridge_is_what_its_fit_is_stationary_at():
     options = {"l1_ratio": 0.3, "max_iter": 3000, "random_state": 0}
     model = linear.LogisticRegression(C=1 / 9, solver="saga", tol=1e-10, **options)
-    if solver == "sgd":
-        model = linear.SGDClassifier(
-            "log_loss", penalty="elasticnet", alpha=0.1, tol=None, **options
-        )
     if "penalty" in model.get_params() and model.penalty == "l2":  # before scikit-learn 1.8
         model.set_params(penalty="elasticnet")
     weights = model.fit(X, VALUES > 0).coef_[0, :2]
@@ -120,17 +99,6 @@ def test_balanced_classes_weigh_as_in_scikit_learn():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_an_mlps_loss_is_its_own():
-    classifier = MLPClassifier((7, 5), max_iter=30, random_state=0).fit(X, NAMES)
-    chances = classifier.predict_proba(X)[np.arange(90), classifier.classes_.searchsorted(NAMES)]
-    np.testing.assert_allclose(
-        mia.audit(classifier, X, NAMES, refits=0).table["loss"], -np.log(chances)
-    )
-    regressor = MLPRegressor(hidden_layer_sizes=(7,), max_iter=30, random_state=0).fit(X, VALUES)
-    squares = (regressor.predict(X) - VALUES) ** 2
-    np.testing.assert_allclose(mia.audit(regressor, X, VALUES, refits=0).table["loss"], squares)
-
-
 def test_a_pipeline_on_a_data_frame():
     frame = pd.DataFrame({"size": X[:, 0], "kind": NAMES}, index=np.arange(90)[::-1] * 7)
     columns = make_column_transformer((OneHotEncoder(), ["kind"]), (StandardScaler(), ["size"]))
