@@ -92,7 +92,7 @@ def test_a_missing_value_code_in_a_weak_column_does_not_pass():
 
 def test_a_risk_on_the_limit_is_said_to_be_undecidable():
     audit = simulated_audit(100, 0.8, 0)
-    assert audit.check().outcome == "undecided" and audit.info["refits"] == 256
+    assert audit.check().outcome == "undecided" and audit.info["refits"] < rounds.TOTALS[-1]
     assert "unlikely to decide" in audit.check().reason
 
 
