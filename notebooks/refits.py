@@ -59,12 +59,15 @@ for refits in (2, 8, 32):
 # - A *usual* record has a log-normal $d + 0.1$ with the mean $|\hat z| + 0.1$. Its direction follows von Mises's law around that of $\hat z$, with concentration 6.
 # - A share $w$ of the records are *outliers*, with any direction and an accuracy that is uniform from ½ to 1.
 #
-# We fit $w$ and the width of the log-normal by maximum likelihood, and compute each posterior on a grid. The estimate is the posterior mean of the accuracy.
+# A few models can be split into two sides in only a few ways, so a usual record may be separated by a fluke. We give that the chance of three of those splits, times $\Phi(5 - |z|)$, since a fluke cannot be arbitrarily large.
+# A fluke's measurement says nothing of its distance.
+#
+# We fit $w$ and the width of the log-normal by maximum likelihood, where only a $|z|$ above $3e$ can be a fluke, and compute each posterior on a grid. The estimate is the posterior mean of the accuracy.
 #
 # ### The interval
 #
 # The two ends guard against different errors. The **lower end** must not fail a safe model because one of many noisy measurements is high. It is the 5% quantile with the fitted $w$, which can be as small as $1/n$.
-# It also allows that ten of the possible splits of the models into two sides separate a safe record by chance. The **upper end** must not clear a single exposed record among safe ones.
+# It also allows for flukes of any size in ten of the splits. The **upper end** must not clear a single exposed record among safe ones.
 # It is the 95% quantile with a $w$ of at least 0.003 and $3/n$, and assumes that a second copy adds nothing for an outlier.
 #
 # A tree's signal has few values, and is far from Gaussian. At worst, a model without the record gives a member's value with the chance $2\Phi(-d/2)$, and otherwise shows itself for certain.

@@ -24,7 +24,6 @@ from mia.scores.hessian import LEAST_SLACK, Hessian
 from mia.scores.problem import Chunk, Problem
 
 _CELLS = 2**19
-_CELLS_KEPT = 2**24  # past these, the second pass computes the removals again
 _UNDETERMINED = 1e5  # B̃ over B, where no one else says anything about a direction of the fit
 _CERTAIN = [[1e3], [1e-6]]  # a distance and a ratio
 _JITTER = 1e-10  # of a covariance's trace, so that signals which repeat each other count once
@@ -124,14 +123,11 @@ def _removals(problem: Problem, hessian: Hessian, people: np.ndarray) -> Iterato
 def people_law(problem: Problem, hessian: Hessian, people: np.ndarray) -> SignalLaw:
     """Return the law of each person. `people` numbers each record's person from 0."""
     total = torch.zeros((), dtype=torch.float64, device=problem.device)
-    kept, cells = list[_Removal](), 0
     for removal in _removals(problem, hessian, people):
         moves, outputs = removal.moves.flatten(0, 1), removal.moves.shape[1]
         total = total + moves.T @ moves / outputs  # they share one variance
-        cells += removal.watched.numel()
-        kept = [*kept, removal] if cells <= _CELLS_KEPT else []
     separation = np.empty((2, people.max() + 1))
-    for some, shift, moves, *both in kept or _removals(problem, hessian, people):
+    for some, shift, moves, *both in _removals(problem, hessian, people):
         covariances = (
             rows @ total @ rows.mT - (own := rows @ moves.mT) @ own.mT / outputs for rows in both
         )

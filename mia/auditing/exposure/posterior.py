@@ -21,6 +21,7 @@ _WIDTHS = np.geomspace(0.35, 1.5, 8)  # that the prior may have, in the logarith
 _CONCENTRATION = 6  # of a separation's angle around the predicted one, as in von Mises's law
 _LEAST_OUTLIERS = 0.003  # the share that an upper end allows for, and no fewer than three
 _FLUKES = 10  # splits of the models into in and out that separate a safe record by chance
+_LARGEST_FLUKE = 5  # a separation beyond this owes more to a shift than to a split
 _SPREAD_MODELS = 4  # up to which a signal's spread is mere noise
 _FITTED = 5000  # signals, to which the prior is fitted
 _AT_ONCE = 2000
@@ -98,6 +99,8 @@ def posterior(seen: Separations, prior: np.ndarray) -> np.ndarray:
     angles = _CONCENTRATION * np.exp(1j * np.angle(predicted))
     # Few models have few splits, so even a safe record may be separated by chance.
     flukes = _FLUKES / comb(seen.inside + seen.outside, seen.inside)
+    length = np.abs(seen.observed)
+    likely_flukes = 0.3 * flukes * ndtr(_LARGEST_FLUKE - length)
 
     def likelihood(rows: slice, copies: np.ndarray, angles: np.ndarray) -> np.ndarray:
         return _likelihood(
@@ -108,6 +111,7 @@ def posterior(seen: Separations, prior: np.ndarray) -> np.ndarray:
     if_usual = likelihood(sample, seen.copies, angles)
     if_outlier = likelihood(sample, seen.copies, 0 * angles)
     usual = np.array([(if_usual * _usual(predicted[sample], each)).sum(1) for each in _WIDTHS])
+    usual += (likely_flukes * (length > 3 * seen.error))[sample] * if_outlier.max(1)
     shares = np.geomspace(1 / count, 0.5, 12)[:, None, None]
     fits = np.log((1 - shares) * usual + shares * (if_outlier @ _ANYWHERE)).sum(2)
     best = np.unravel_index(fits.argmax(), fits.shape)
@@ -121,7 +125,9 @@ def posterior(seen: Separations, prior: np.ndarray) -> np.ndarray:
         if_usual = near * likelihood(rows, seen.copies, angles)
         if_outlier = likelihood(rows, seen.copies, 0 * angles)
         fitted = (1 - share) * if_usual + share * _ANYWHERE * if_outlier
-        lower = fitted + near * flukes[rows, None] * if_outlier.max(1, keepdims=True)
+        if_fluke = near * if_outlier.max(1, keepdims=True)
+        lower = fitted + flukes[rows, None] * if_fluke
+        fitted += likely_flukes[rows, None] * if_fluke
         # A second copy may add nothing to what a model learns of an outlier.
         if_learned = likelihood(rows, seen.copies.clip(None, 1), 0 * angles)
         upper = (1 - cautious) * if_usual + cautious * _ANYWHERE * if_learned

@@ -30,7 +30,7 @@ def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
     facts["tables"] = [table.lookups.table for table in tables]
     notes = scores.notes + notes
     if (layer := members.reading.layer) and layer.learned_by:
-        earlier = f"Beside the last layer, {layer.learned_by} may have learned from these records."
+        earlier = f"The last layer does not show what {layer.learned_by} learned of these records."
         notes.append(Note(earlier))
     return Estimate(RANKED, records, people, facts, notes, scores.columns, reasons, tokens)
 

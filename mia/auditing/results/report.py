@@ -149,7 +149,8 @@ def page(
 ) -> str:
     """Return the whole report, as one HTML page that loads nothing and runs nothing."""
     table = _for_readers(table, info, verdict.above, bool(record))
-    context = _context(table, info, _LISTED, verdict.above)
+    said = {"to_decide": ""} if verdict.outcome == "undecided" else {}  # by the verdict
+    context = _context(table, {**info, **said}, _LISTED, verdict.above)
     if record:
         context |= {"labelled": "label" in table, "show_records": True}
         for row, position in zip(context["top"], ranking(table).tolist(), strict=False):
