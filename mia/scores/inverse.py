@@ -8,7 +8,7 @@ from mia._devices import free_bytes
 from mia.scores.hessian import Hessian, ScalarHessian, feature_gram
 from mia.scores.kronecker import KroneckerHessian
 from mia.scores.problem import Problem
-from mia.scores.ridge import infer_ridges
+from mia.scores.ridge import infer_ridge
 from mia.scores.softmax import SoftmaxHessian
 from mia.scores.weights import head_weights
 
@@ -64,7 +64,7 @@ def invert_hessian(problem: Problem) -> Inverse:
     # One logit θ stands for the two logits (−θ/2, θ/2), which have half its squared norm.
     factor = 2 if problem.one_logit else 1
     if problem.ridge == "auto":
-        penalty = infer_ridges(problem, gram, weights).auto
+        penalty = infer_ridge(problem, gram, weights)
     else:
         penalty = factor * float(problem.ridge)
     kind = SoftmaxHessian if method == "exact" else KroneckerHessian

@@ -19,15 +19,6 @@ STATIONARY = 0.01  # the most that a converged fit leaves of the Newton decremen
 EARLY_STOPPING = 4.5  # times the evidence's λ
 
 
-class Ridges(NamedTuple):
-    """In the scale of a head with one weight vector per class."""
-
-    stationary: float  # −⟨∇L, θ⟩ / ‖θ‖², at which θ would be neither grown nor shrunk
-    evidence: float  # MacKay's: λ‖θ‖² = Σ eₖ / (eₖ + λ), times the noise variance for regression
-    auto: float  # the first if the fit is stationary at it, else from the second
-    left: float = 0.0  # the Newton decrement per parameter at the first, which decides that
-
-
 class _Fit(NamedTuple):
     curvatures: np.ndarray
     gradient: np.ndarray  # of the summed loss, directions × outputs
@@ -50,14 +41,18 @@ def _in_eigenbasis(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) 
     return _Fit(curvatures, rotated_gradient, rotated_weights, squares)
 
 
-def infer_ridges(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) -> Ridges:
-    """Return two estimates of the ridge, and the choice between them."""
+def infer_ridge(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) -> float:
+    """Return λ, in the scale of a head with one weight vector per class.
+
+    If the fit is stationary at λ = −⟨∇L, θ⟩ / ‖θ‖², it is that. Otherwise it is a multiple of
+    MacKay's, which solves λ‖θ‖² = Σ eₖ / (eₖ + λ), times the noise variance for regression.
+    """
     diagonal = gram.diagonal()[int(problem.intercept) :]
     if not (diagonal > 0).any():
-        return Ridges(0.0, 0.0, 0.0)
+        return 0.0
     floor, norm = 1e-8 * float(diagonal[diagonal > 0].median()), float(weights.square().sum())
     if norm == 0:
-        return Ridges(floor, floor, floor)
+        return floor
     fit = _in_eigenbasis(problem, gram, weights)
 
     def expected(ridge: float) -> float:
@@ -69,10 +64,10 @@ def infer_ridges(problem: Problem, gram: torch.Tensor, weights: torch.Tensor) ->
 
     stationary = max(-float((fit.gradient * fit.weights).sum()) / norm, floor)
     left = np.square(fit.gradient + stationary * fit.weights).sum(1) / (fit.curvatures + stationary)
-    evidence = floor
-    if expected(floor) > floor * norm:
-        bracket = np.log([floor, 2 * expected(floor) / norm])
-        evidence = math.exp(brentq(lambda t: expected(math.exp(t)) - math.exp(t) * norm, *bracket))
-    share = float(left.sum()) / max(expected(stationary), 1e-300)
-    auto = stationary if share <= STATIONARY else EARLY_STOPPING * evidence
-    return Ridges(stationary, evidence, auto, share)
+    if left.sum() <= STATIONARY * expected(stationary):
+        return stationary
+    if expected(floor) <= floor * norm:
+        return EARLY_STOPPING * floor
+    bracket = np.log([floor, 2 * expected(floor) / norm])
+    evidence = brentq(lambda t: expected(math.exp(t)) - math.exp(t) * norm, *bracket)
+    return EARLY_STOPPING * math.exp(evidence)

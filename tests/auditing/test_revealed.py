@@ -1,6 +1,8 @@
 """Records that a model stores, or whose own category or word it knows."""
 
+import cProfile
 import pickle
+import pstats
 
 import numpy as np
 import pandas as pd
@@ -199,3 +201,9 @@ def test_weight_decay_lays_bare_a_networks_column_of_one(decay):
         torch.nn.functional.cross_entropy(network(inputs), torch.tensor(Y)).backward()
         optimizer.step()
     assert (mia.audit(network, inputs, Y).table["revealed"] == (OWN & bool(decay))).all()
+
+
+def test_a_profiler_keeps_running_through_the_search():
+    with cProfile.Profile() as profile:
+        assert revealed(KNeighborsClassifier()).all()
+    assert "assemble" in pstats.Stats(profile).get_stats_profile().func_profiles

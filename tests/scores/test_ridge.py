@@ -9,7 +9,7 @@ import mia
 from mia.scores.hessian import feature_gram
 from mia.scores.problem import Problem
 from mia.scores.records import check_records
-from mia.scores.ridge import infer_ridges
+from mia.scores.ridge import EARLY_STOPPING, infer_ridge
 from mia.scores.weights import head_weights
 
 
@@ -26,13 +26,14 @@ def regression(records, features, seed=0):
     return x, x @ rng.normal(size=features) / features**0.5 + rng.standard_t(5, records)
 
 
-def test_evidence_is_that_of_bayesian_ridge():
+def test_evidence_is_that_of_bayesian_ridge(monkeypatch):
+    monkeypatch.setattr("mia.scores.ridge.STATIONARY", -1)
     x, y = regression(2000, 30)
     model = BayesianRidge(tol=1e-10).fit(x, y)
     records = check_records(x, model.predict(x), y, None, "regression")
     problem = Problem(records, torch.device("cpu"))
-    ridges = infer_ridges(problem, feature_gram(problem), torch.tensor(model.coef_[:, None]))
-    assert ridges.evidence == pytest.approx(model.lambda_ / model.alpha_, rel=2e-3)
+    ridge = infer_ridge(problem, feature_gram(problem), torch.tensor(model.coef_[:, None]))
+    assert ridge / EARLY_STOPPING == pytest.approx(model.lambda_ / model.alpha_, rel=2e-3)
 
 
 def test_the_unit_of_y_changes_nothing_in_an_unconverged_fit():
@@ -68,7 +69,7 @@ def test_a_softmax_heads_evidence_counts_the_parameters_that_the_data_determine(
     case = make_case(("softmax", 4), records=600, features=6)
     case.theta = case.theta / 10  # the classes are then nearly alike
     problem = case.problem(head_weight=case.theta[1:].T)
-    case.ridge = infer_ridges(problem, feature_gram(problem), head_weights(problem)).evidence
+    case.ridge = infer_ridge(problem, feature_gram(problem), head_weights(problem)) / EARLY_STOPPING
     determined = 24 - case.ridge * float(case.inverse_hessian().diagonal()[4:].sum())
     assert float(case.ridge * case.theta[1:].square().sum()) == pytest.approx(determined, rel=0.03)
 

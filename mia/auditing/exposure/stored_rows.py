@@ -1,5 +1,6 @@
 """Finding training records inside a fitted model, as in nearest neighbours or a kernel machine."""
 
+import cProfile
 import math
 import sys
 from collections import defaultdict
@@ -46,7 +47,9 @@ def inner_inputs(count: int) -> Iterator[dict[int, Any]]:
         try:
             yield given
         finally:
-            sys.setprofile(profiler)
+            sys.setprofile(profiler if callable(profiler) else None)
+            if isinstance(profiler, cProfile.Profile):  # which is no function
+                profiler.enable()
 
 
 def _points(table: Any) -> np.ndarray:

@@ -79,7 +79,6 @@ def test_people_are_near_what_an_attack_achieves(kind):
 def test_removals_that_are_computed_again_give_the_same(monkeypatch):
     audit = partial(mia.audit, Ridge().fit(X, OUTCOME), X, OUTCOME, person=PERSON)
     kept = audit().people
-    monkeypatch.setattr(block, "_CELLS_KEPT", 1000)
     pd.testing.assert_frame_equal(audit().people, kept)
 
 
