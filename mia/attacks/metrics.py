@@ -84,14 +84,14 @@ def top_k_recall(
     >>> top_k_recall([4, 3, 2, 1], [1, 1, 1, 1], 0.25, 0.5)
     0.5
     """
-    wanted, found = map(Ranking, _pair(truth=truth, scores=scores))
-    return wanted.recall(found, truth_share, score_share)
+    wanted, ranking = map(Ranking, _pair(truth=truth, scores=scores))
+    return wanted.recall(ranking, truth_share, score_share)
 
 
 def spearman(truth: ArrayLike, scores: ArrayLike) -> float:
     """Return Spearman's rank correlation. A constant ranking gives 0, with a warning."""
-    wanted, found = map(Ranking, _pair(truth=truth, scores=scores))
-    return wanted.correlation(found)
+    wanted, ranking = map(Ranking, _pair(truth=truth, scores=scores))
+    return wanted.correlation(ranking)
 
 
 def _labelled(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

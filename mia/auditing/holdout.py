@@ -34,10 +34,10 @@ def _overlap(members: np.ndarray, held_out: np.ndarray) -> float:
     counts = pd.Series(members).value_counts()
     once = counts.index[counts == 1]
     twice = (counts == 2).sum() + 1 - len(once) / len(members)  # where rows repeat, never quite 0
-    by_nature, found = 2 * twice / len(members), np.isin(held_out, once).mean()
+    by_nature, shared = 2 * twice / len(members), np.isin(held_out, once).mean()
     error = np.sqrt(by_nature * (1 / len(held_out) + 2 / len(members)))
     room = len(once) / len(members) - by_nature
-    return min((found - by_nature) / room, 1) if found > by_nature + 4 * error and room > 0 else 0
+    return min((shared - by_nature) / room, 1) if shared > by_nature + 4 * error and room > 0 else 0
 
 
 def overlap_notes(held_out: Labelled, members: Labelled, inputs: Inputs | None) -> list[Note]:
@@ -49,11 +49,13 @@ def overlap_notes(held_out: Labelled, members: Labelled, inputs: Inputs | None) 
     if inputs and (others := inputs_of(held_out.reading)):
         own = record_digests(inputs, members.given_targets)
         share = _overlap(own, record_digests(others, held_out.given_targets))
-    found = f"About {round(share * count):,} of the {count:,} held-out records are training records"
+    overlap = (
+        f"About {round(share * count):,} of the {count:,} held-out records are training records"
+    )
     if count < 2 or share > 0.5:
-        raise ValueError(f"{found}. Pass at least two, and only ones that the model never saw.")
+        raise ValueError(f"{overlap}. Pass at least two, and only ones that the model never saw.")
     direction = Direction.TOO_LOW if share > _NOTABLE_SHARE else Direction.NONE
-    effect = f"{found}, which makes the model look safer and better than it is."
+    effect = f"{overlap}, which makes the model look safer and better than it is."
     return [Note(effect, "Take them out of holdout.", direction)] if share else []
 
 

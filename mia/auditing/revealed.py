@@ -41,7 +41,7 @@ def _lone(
     """Mark the records with a class, a category or a word of their own that the model knows."""
     model, layer, units = job.model, members.reading.layer, members.units
     is_released = job.options.release == "model"
-    found = np.zeros(len(units), bool)
+    is_revealed = np.zeros(len(units), bool)
 
     def columns(answer: Answer | None, inputs: Any, is_listed: bool = False) -> np.ndarray | bool:
         if answer is None or job.rates.epsilon is not None:  # noise gives every column a weight
@@ -54,25 +54,25 @@ def _lone(
             and not (layer.learned_by or layer.frozen)
             and (weight := layer.weight) is not None
         ):
-            found |= columns(lambda rows: rows @ weight.T, layer.features)
+            is_revealed |= columns(lambda rows: rows @ weight.T, layer.features)
         if (trained := trained_columns(model, table)) is not None:
-            found |= columns(lambda rows: rows @ trained.T, table)
-        return np.asarray(found | lone_embeddings(model, members))
+            is_revealed |= columns(lambda rows: rows @ trained.T, table)
+        return np.asarray(is_revealed | lone_embeddings(model, members))
     if isinstance(members, Classification):
-        found |= alone(strata(members))[units]
+        is_revealed |= alone(strata(members))[units]
     inputs, final = members.reading.inputs(), parts(model)[1]
     # A user's signal may give the model other inputs than `data`.
     given, answer = inner.get(id(model)) if job.reader.signal else inputs, answering(model)
     if given is None or answer is None:  # only what the model lists can show a value
-        found |= lone_categories(_same_answer, inputs, units, held, is_released)
-        return found
-    found |= lone_categories(answer, given, units, held, is_released)
-    found |= columns(answer, given, is_released)
+        is_revealed |= lone_categories(_same_answer, inputs, units, held, is_released)
+        return is_revealed
+    is_revealed |= lone_categories(answer, given, units, held, is_released)
+    is_revealed |= columns(answer, given, is_released)
     if is_released and any(isinstance(part, bytes | bytearray) for part in contents(final)):
-        found |= lone_cells(inner.get(id(final)), units)  # such formats keep their categories
+        is_revealed |= lone_cells(inner.get(id(final)), units)  # such formats keep their categories
     if final is not model:
-        found |= columns(answering(final), inner.get(id(final)))
-    return found
+        is_revealed |= columns(answering(final), inner.get(id(final)))
+    return is_revealed
 
 
 def revealing_reasons(job: Job, members: Labelled, table: Any) -> np.ndarray:

@@ -41,9 +41,9 @@ def ranking_tables(targets: Iterable[Pairs]) -> Tables:
                     recall = truth.recall(ranking, top / 100, within / 100)
                     rows[name].append((attack, score, target, top, within, recall))
     tables = {}
-    for name, found in rows.items():
+    for name, entries in rows.items():
         measures = [name] if name == "spearman" else ["truth_percent", "score_percent", "recall"]
-        table = pd.DataFrame(found, columns=["attack", "score", "target", *measures])
+        table = pd.DataFrame(entries, columns=["attack", "score", "target", *measures])
         by_attack = np.argsort(table["attack"].factorize()[0], kind="stable")
         tables[name] = table.iloc[by_attack].reset_index(drop=True)
     return tables | {"curves": tables["curves"].astype({"recall": "float32"})}
@@ -67,9 +67,9 @@ def contrast(
     for gain, weight, table in zip(gains, weights, targets, strict=True):
         wanted = chance_in_top(truth[table.index], top)
         rival = np.zeros(len(table)) if baseline == CHANCE else table[baseline].to_numpy()
-        found = chance_in_top(table[score].to_numpy(), within) - chance_in_top(rival, within)
+        lead = chance_in_top(table[score].to_numpy(), within) - chance_in_top(rival, within)
         weight[table.index] = wanted / wanted.sum()
-        gain[table.index] = weight[table.index] * found
+        gain[table.index] = weight[table.index] * lead
     mean = gains.sum(1).mean()
     between_records = np.square((gains - mean * weights).mean(0)).sum()
     between_targets = gains.sum(1).var(ddof=1) / len(targets) if len(targets) > 1 else 0

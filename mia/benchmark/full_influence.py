@@ -123,8 +123,8 @@ def full_influence(
                 solved = conjugate_gradients(products, damping, right, tolerance, most_iterations)
                 if solved is None:
                     break
-                found, steps, left = solved
-                rows += zip(found.tolist(), [steps] * len(right), left.tolist(), strict=True)
+                solutions, steps, left = solved
+                rows += zip(solutions.tolist(), [steps] * len(right), left.tolist(), strict=True)
                 bar.update(len(right))
         if len(rows) == len(records):
             values, iterations, residuals = np.array(rows).T

@@ -118,9 +118,9 @@ def sampled_influence(
     sizes = [setting.influence_sample, setting.hessian_sample, setting.influence_rank]
     sources = [Path(__file__), Path(solvers.__file__)]
     files = {m: ensemble.derived_file([m.number, *sizes], sources) for m in models}
-    found = {m: stored[0] for m, path in files.items() if (stored := read_arrays(path))}
-    jobs = [(m, targets[m.number].weights, sizes) for m in models if m not in found]
+    by_model = {m: stored[0] for m, path in files.items() if (stored := read_arrays(path))}
+    jobs = [(m, targets[m.number].weights, sizes) for m in models if m not in by_model]
     for (model, _, _), columns in ensemble.each(_sample, jobs):
         write_arrays(files[model], columns, {})
-        found[model] = columns
-    return [pd.DataFrame({"target": model.number, **found[model]}) for model in models]
+        by_model[model] = columns
+    return [pd.DataFrame({"target": model.number, **by_model[model]}) for model in models]

@@ -47,14 +47,14 @@ class Cost(NamedTuple):
 
 def downloads(setting: Setting) -> dict[str, float | None]:
     """Return what `setting` needs and this machine lacks, with its megabytes if they are known."""
-    found: dict[str, float | None] = {}
+    missing: dict[str, float | None] = {}
     if (source := SOURCES.get(setting.data)) and needs_download(source):
-        found[source.url] = source.megabytes
+        missing[source.url] = source.megabytes
     if (backbone := setting.recipe.backbone) and not Path(backbone).is_dir():
         hub = require("huggingface_hub", "benchmark")
         if not hub.try_to_load_from_cache(backbone, "model.safetensors"):
-            found[f"https://huggingface.co/{backbone}"] = _BACKBONE_MEGABYTES.get(backbone)
-    return found
+            missing[f"https://huggingface.co/{backbone}"] = _BACKBONE_MEGABYTES.get(backbone)
+    return missing
 
 
 def _encoded(experiment: Experiment) -> tuple[Encoded, float]:

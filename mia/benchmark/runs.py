@@ -180,8 +180,8 @@ def load_run(
 
 def paper_runs(results: str | os.PathLike[str] | None = None) -> dict[str, Run]:
     """Return the runs of the paper's eight settings. The record replaces one with no scores."""
-    found = [name for name in paper_settings() if _find(name, None, results)]
-    runs = {name: load_run(name, results=results) for name in found}
+    present = [name for name in paper_settings() if _find(name, None, results)]
+    runs = {name: load_run(name, results=results) for name in present}
     if unscored := [name for name, run in runs.items() if "scores" not in run.tables]:
         message = (
             f"{results} has no scores for {', '.join(unscored)}, so the recorded run is shown."
@@ -195,8 +195,8 @@ def differences(run: Run, recorded: Run, tolerance: float) -> list[str]:
 
     Only the attacks that `run` has are compared.
     """
-    if found := [f"{k} differs" for k in _IDENTITY if run.manifest[k] != recorded.manifest[k]]:
-        return found
+    if unlike := [f"{k} differs" for k in _IDENTITY if run.manifest[k] != recorded.manifest[k]]:
+        return unlike
     cases = ["attack", "score", "truth_percent", "score_percent"]
     ours, theirs = (r.tables["recall"].groupby(cases)["recall"].mean() for r in (run, recorded))
     theirs = theirs[theirs.index.isin(run.tables["asr"].columns, level="attack")]

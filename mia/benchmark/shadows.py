@@ -105,8 +105,11 @@ class Shadows:
             _ = self.signed, self.members  # loaded once, and outside any attack's time
         together = [attack for attack in attacks if attack != "shokri"]
         results = Parallel(-1, require="sharedmem")(map(delayed(measure), together))
-        found = dict(zip(together, results, strict=True))
-        return {attack: found[attack] if attack in found else measure(attack) for attack in attacks}
+        by_attack = dict(zip(together, results, strict=True))
+        return {
+            attack: by_attack[attack] if attack in by_attack else measure(attack)
+            for attack in attacks
+        }
 
     def _cached(self, key: list[Any], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         if key[0] in self.own:  # nothing shows when a user's function has changed

@@ -37,9 +37,9 @@ def run_one(experiment: Experiment, options: Namespace, root: Path) -> None:
         folder = run.save(options.out)  # never in the place of a recorded run
         print(headline(run), f"Saved {folder}", sep="\n", flush=True)
         raise ValueError(f"The saved run of {name} lacks {' and '.join(missing)}.")
-    if recorded and (found := "; ".join(differences(run, recorded, options.check))):
+    if recorded and (outcome := "; ".join(differences(run, recorded, options.check))):
         print(headline(run))
-        raise ValueError(f"{name} departs from its recorded run: {found}.")
+        raise ValueError(f"{name} departs from its recorded run: {outcome}.")
     checked = []
     if recorded:
         ours, theirs = (each.manifest["hardware"] for each in (run, recorded))

@@ -95,18 +95,18 @@ class Ensemble:
         trains with its whole group, however few of that are wanted or missing.
         """
         ids = self.ids(role, count)
-        if len(found := self._stored(ids)) < count:
+        if len(ready := self._stored(ids)) < count:
             ((_, ranges),) = self.each(RecipeTrainer.groups, [(role, count)])
-            lacking = {model.number for model in ids if model not in found}
+            lacking = {model.number for model in ids if model not in ready}
             wanted = (numbers for numbers in ranges if not lacking.isdisjoint(numbers))
             groups = [[ModelId(self.seed, role, n) for n in numbers] for numbers in wanted]
             train = self._train_on_cluster if self.client else self._train_here
-            with progress(f"Training {role} models", count, "model", initial=len(found)) as bar:
+            with progress(f"Training {role} models", count, "model", initial=len(ready)) as bar:
                 for finished in train(groups):
-                    new = {m: t for m, t in finished.items() if m.number < count and m not in found}
-                    found |= new
+                    new = {m: t for m, t in finished.items() if m.number < count and m not in ready}
+                    ready |= new
                     bar.update(len(new))
-        return [found[model] for model in ids]
+        return [ready[model] for model in ids]
 
     def _stored(self, models: list[ModelId], *, quiet: bool = False) -> Found:
         with warnings.catch_warnings(action="ignore" if quiet else None):
@@ -114,11 +114,11 @@ class Ensemble:
 
     def _keep(self, group: list[ModelId], results: list[Trained]) -> Found:
         """Store those of a trained group that are missing. What was stored stays as it is."""
-        found = self._stored(group, quiet=True)  # damage was named already
+        stored = self._stored(group, quiet=True)  # damage was named already
         for model, trained in zip(group, results, strict=True):
-            if found.setdefault(model, trained) is trained:
+            if stored.setdefault(model, trained) is trained:
                 self.folder.save(model, trained)
-        return found
+        return stored
 
     def _train_here(self, groups: list[list[ModelId]]) -> Iterator[Found]:
         # Groups that another run is training are passed over, and waited for at the end.

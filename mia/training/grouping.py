@@ -59,12 +59,12 @@ def groups(
     A model's group never depends on `count`. On a GPU the first groups are small, so that a small
     request trains few models.
     """
-    size, found = group_size(recipe, data, role, device), [range(0)]
+    size, ranges = group_size(recipe, data, role, device), [range(0)]
     is_growing = device.type == "cuda" and not os.environ.get("MIA_GROUP_SIZE")
-    while (start := found[-1].stop) < count:
+    while (start := ranges[-1].stop) < count:
         ends = [end for end in _FIRST_ENDS[role] if is_growing and end > start]
-        found.append(range(start, min([start + size, *ends])))
-    return found[1:]
+        ranges.append(range(start, min([start + size, *ends])))
+    return ranges[1:]
 
 
 class SideBySide(nn.Module):

@@ -93,8 +93,8 @@ class ModelFolder:
             return None
         arrays, facts = stored
         expected = {**self._identity, "id": list(model)}
-        found = {name: facts.pop(name, None) for name in expected}
-        if found != expected or "outputs" not in arrays:
+        stated = {name: facts.pop(name, None) for name in expected}
+        if stated != expected or "outputs" not in arrays:
             message = f"{self.file(model)} holds another model and will be computed again."
             warnings.warn(message, stacklevel=2)
             return None

@@ -82,7 +82,7 @@ def lone_embeddings(model: nn.Module, members: Labelled) -> np.ndarray:
 
     That is so if the table started at zero, or if weight decay wore those rows down.
     """
-    found, lengths = np.zeros(len(members.targets), bool), {}
+    is_revealed, lengths = np.zeros(len(members.targets), bool), {}
     for name, weight in embedding_tables(model).items():
         norms = weight.detach().float().norm(dim=1).cpu().numpy()
         if np.sum(_CLEAR * norms < norms.max()) > 1:  # one such row is only padding
@@ -91,8 +91,8 @@ def lone_embeddings(model: nn.Module, members: Labelled) -> np.ndarray:
         if (own := lengths.get(law.lookups.table)) is not None:
             unused = np.delete(own, law.lookups.tokens)
             is_clear = own[law.lookups.tokens] > _CLEAR * (unused.max() if len(unused) else np.inf)
-            found[law.lookups.records[is_clear & (law.holders == 1)]] = True
-    return found
+            is_revealed[law.lookups.records[is_clear & (law.holders == 1)]] = True
+    return is_revealed
 
 
 def trained_columns(model: nn.Module, table: Any) -> np.ndarray | None:

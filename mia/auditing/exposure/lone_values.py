@@ -44,12 +44,12 @@ def _lone(values: pd.Series, units: np.ndarray) -> pd.Series:
 
 def lone_cells(inputs: Any, units: np.ndarray) -> np.ndarray:
     """Mark the rows that have a value of their own in a table's column of categories or texts."""
-    found = np.zeros(len(units), bool)
+    is_revealed = np.zeros(len(units), bool)
     if isinstance(inputs, pd.DataFrame | np.ndarray):
         frame = pd.DataFrame(inputs).reset_index(drop=True).infer_objects()
         for _, column in frame.select_dtypes(["category", "object", "string"]).items():
-            found[_lone(column, units).index] = True
-    return found
+            is_revealed[_lone(column, units).index] = True
+    return is_revealed
 
 
 def _lists(held: list[Any]) -> Iterator[Any]:
@@ -62,12 +62,12 @@ def _lists(held: list[Any]) -> Iterator[Any]:
 
 def _listed_texts(held: list[Any], known: set[str]) -> set[str]:
     """Return the entries of the model's lists that are mostly made of the `known` texts."""
-    found: set[str] = set()
+    listed: set[str] = set()
     for entries in _lists(held):
         if getattr(entries, "dtype", np.dtype(object)).kind in "OU":
             common = known & {each.casefold() for each in entries if isinstance(each, str)}
-            found |= common if len(common) > 1 and 4 * len(common) >= len(entries) else set()
-    return found
+            listed |= common if len(common) > 1 and 4 * len(common) >= len(entries) else set()
+    return listed
 
 
 def _lists_numbers(held: list[Any], values: np.ndarray) -> bool:
@@ -120,13 +120,13 @@ def lone_categories(
 ) -> np.ndarray:
     """Mark the rows with a lone category or word that changes the `answer`, or that the model's
     `held` contents list, if the model `is_released`."""
-    found = np.zeros(len(units), bool)
+    is_revealed = np.zeros(len(units), bool)
     inputs = inputs.to_pandas() if hasattr(inputs, "to_pandas") else inputs
     if not isinstance(inputs, pd.DataFrame | pd.Series | np.ndarray | list):
-        return found
+        return is_revealed
     inputs = np.array(inputs, object) if isinstance(inputs, list) else inputs
     if inputs.ndim > 2:
-        return found
+        return is_revealed
     frame = pd.DataFrame(inputs if inputs.ndim == 2 else np.asarray(inputs)).reset_index(drop=True)
     for place, (_, given) in enumerate(frame.items()):
         is_category = isinstance(given.dtype, pd.CategoricalDtype)
@@ -143,14 +143,14 @@ def lone_categories(
             changes = is_listed | is_category
         else:
             changes = _differ(real, first) & ~_differ(first, second)
-        found[is_listed.index] |= np.asarray(changes | (is_listed & is_released))
-    return found
+        is_revealed[is_listed.index] |= np.asarray(changes | (is_listed & is_released))
+    return is_revealed
 
 
 def lone_columns(answer: Answer, inputs: Any, units: np.ndarray, is_released: bool) -> np.ndarray:
     """Mark the rows that alone depart from the others in a column, as in a one-hot encoding, if
     that changes the `answer`. A released model also lists the names of such indicators."""
-    found, is_frame = np.zeros(len(units), bool), isinstance(inputs, pd.DataFrame)
+    is_revealed, is_frame = np.zeros(len(units), bool), isinstance(inputs, pd.DataFrame)
     is_numeric = is_frame and all(kind.kind in "biuf" for kind in inputs.dtypes)
     table = inputs.to_numpy(float, na_value=np.nan) if is_numeric else inputs
     if sparse.issparse(table):
@@ -162,13 +162,13 @@ def lone_columns(answer: Answer, inputs: Any, units: np.ndarray, is_released: bo
         columns = np.flatnonzero((table != usual).sum(0) <= np.bincount(units).max())
         odd = sparse.csr_array(table[:, columns] != usual[columns])
     else:
-        return found
+        return is_revealed
     owners = sparse.eye_array(units.max() + 1, format="csr")[units]
     holders = (owners.T @ odd > 0).sum(0)
     is_lone, is_unused = np.zeros((2, table.shape[1]), bool)
     is_lone[columns], is_unused[columns] = holders == 1, (holders == 0) & (usual[columns] == 0)
     if not len(rows := np.flatnonzero(odd @ (holders == 1))):
-        return found
+        return is_revealed
 
     def asked(changed: Any) -> np.ndarray:
         return answer(pd.DataFrame(changed, columns=inputs.columns) if is_frame else changed)
@@ -182,7 +182,7 @@ def lone_columns(answer: Answer, inputs: Any, units: np.ndarray, is_released: bo
         control = own[[0]] + is_unused.astype(own.dtype)
     # Nothing is certain if a column that nobody has changes the answer too, as noise would.
     if not _differ(asked(own[[0]]), asked(control))[0]:
-        found[rows] = _differ(asked(own), asked(without))
+        is_revealed[rows] = _differ(asked(own), asked(without))
     if is_released and is_frame and not is_unused.any():
-        found[rows] |= (own[:, is_lone & (usual == 0)] == 1).any(1)
-    return found
+        is_revealed[rows] |= (own[:, is_lone & (usual == 0)] == 1).any(1)
+    return is_revealed

@@ -71,14 +71,16 @@ def _whole_rows(view: Any, points: np.ndarray, held: Any) -> np.ndarray:
     tree = KDTree(np.unique(kept := _points(held), axis=0))
     reach = _TOLERANCE * np.linalg.norm(points, axis=1)
     distances, nearest = tree.query(points, distance_upper_bound=reach.max() + 1e-100)
-    found = distances <= reach
-    matched = len(np.unique(nearest[found]))
+    is_stored = distances <= reach
+    matched = len(np.unique(nearest[is_stored]))
     if 2 * matched >= tree.n and (matched >= _LEAST_ROWS or len(kept) == len(points)):
-        return np.asarray(found)
+        return np.asarray(is_stored)
     # Among other rows, only one of three different values is no coincidence.
-    for row in np.flatnonzero(found):
-        found[row] = len(np.unique(view[[row]].data if sparse.issparse(view) else view[row])) >= 3
-    return np.asarray(found)
+    for row in np.flatnonzero(is_stored):
+        is_stored[row] = (
+            len(np.unique(view[[row]].data if sparse.issparse(view) else view[row])) >= 3
+        )
+    return np.asarray(is_stored)
 
 
 def _scattered_rows(table: Any, arrays: list[Any]) -> np.ndarray:
@@ -120,19 +122,19 @@ def stored_rows(held: list[Any], table: Any, inner: Iterable[Any], count: int) -
     for number, view in enumerate(views):
         by_width[view.shape[1]].append(number)
     points = cache(lambda number: _points(views[number]))
-    found = np.zeros(count, bool)
+    is_stored = np.zeros(count, bool)
     for value in held:
         is_other = hasattr(value, "shape") and math.prod(value.shape[1:]) not in by_width
         if is_other or (array := as_table(value)) is None:
             continue
         for number in by_width.get(array.shape[1], ()):
-            found |= _whole_rows(views[number], points(number), array)
-        if found.all():
-            return found
+            is_stored |= _whole_rows(views[number], points(number), array)
+        if is_stored.all():
+            return is_stored
     if isinstance(table, np.ndarray) and table.size <= _MOST_CELLS:
         tables = (each if isinstance(each, np.ndarray) else as_table(each) for each in held)
         floats = [
             each for each in tables if isinstance(each, np.ndarray) and each.dtype.kind == "f"
         ]
-        found |= _scattered_rows(table, floats)
-    return found
+        is_stored |= _scattered_rows(table, floats)
+    return is_stored

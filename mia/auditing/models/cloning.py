@@ -101,11 +101,11 @@ class _CopiesTogether:
 
 def _parameters(model: Any) -> dict[str, Any]:
     """Return the parameters of a model and its parts. CatBoost lists no seed unless it has one."""
-    found = dict(model.get_params())
-    for path, part in [("", model), *((f"{name}__", value) for name, value in found.items())]:
+    parameters = dict(model.get_params())
+    for path, part in [("", model), *((f"{name}__", value) for name, value in parameters.items())]:
         if type(part).__module__.startswith("catboost") and not {*_SEEDS} & {*part.get_params()}:
-            found[f"{path}random_seed"] = None
-    return found
+            parameters[f"{path}random_seed"] = None
+    return parameters
 
 
 def _changes(parameters: Mapping[str, Any], rows: np.ndarray, seed: int) -> dict[str, Any]:

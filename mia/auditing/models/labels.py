@@ -166,8 +166,10 @@ def _class_numbers(
     positions = {name: i for i, name in enumerate(classes)}
     folded = {str(name).strip().casefold(): i for i, name in enumerate(classes)}
     codes, distinct = pd.factorize(labels)
-    found = [positions.get(v, folded.get(str(v).strip().casefold(), -1)) for v in distinct.tolist()]
-    numbers = np.array(found)[codes]
+    places = [
+        positions.get(v, folded.get(str(v).strip().casefold(), -1)) for v in distinct.tolist()
+    ]
+    numbers = np.array(places)[codes]
     if (numbers < 0).any():
         row = int(numbers.argmin())
         raise ValueError(

@@ -92,8 +92,8 @@ def token_scores(model: Any, texts: list[Tokenized], batch_size: int) -> list[np
             logits = logits.logits[:, -ids.shape[1] :]  # prompt tuning puts its own tokens first
             for row, (own, number, start) in enumerate(batch):
                 chances = logits[row, : len(own) - 1].log_softmax(1, dtype=torch.float32)
-                found = chances.gather(1, own[1:, None].to(chances.device))[:, 0], chances.amax(1)
-                scores[number][:, start + 1 : start + len(own)] = torch.stack(found).cpu().numpy()
+                pair = chances.gather(1, own[1:, None].to(chances.device))[:, 0], chances.amax(1)
+                scores[number][:, start + 1 : start + len(own)] = torch.stack(pair).cpu().numpy()
             del logits
             bar.update(len(batch))
     return [own[:, 1:][:, text.counted[1:]] for own, text in zip(scores, texts, strict=True)]

@@ -51,7 +51,7 @@ class LookupWatcher(TorchFunctionMode):
         self._names = {_storage(t): name for name, t in tensors if not t.is_sparse}
         self._unchanged, self._calls = unchanged, list[_Call]()
         self._layouts: dict[tuple[str, int], str] = {}
-        self._found: dict[str, list[torch.Tensor]] = defaultdict(list)
+        self._entries: dict[str, list[torch.Tensor]] = defaultdict(list)
         self._records = 0
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -85,8 +85,8 @@ class LookupWatcher(TorchFunctionMode):
 
         def gradients(some: list[_Call], scales: torch.Tensor | int) -> list[torch.Tensor]:
             probes, towards = [call.probe for call in some], (scales * directions).to(outputs)
-            found = torch.autograd.grad(outputs, probes, towards, True, materialize_grads=True)
-            return [each.float() for each in found]
+            computed = torch.autograd.grad(outputs, probes, towards, True, materialize_grads=True)
+            return [each.float() for each in computed]
 
         parts = defaultdict(list)
         for number, (call, gradient) in enumerate(zip(calls, gradients(calls, 1), strict=True)):
@@ -113,14 +113,14 @@ class LookupWatcher(TorchFunctionMode):
                 keys // len(outputs),
                 sums.double().square().sum(1),
             )
-            self._found[table].append(torch.stack([each.double() for each in columns]).cpu())
+            self._entries[table].append(torch.stack([each.double() for each in columns]).cpu())
 
     def tables(self) -> list[Lookups]:
         """Return the collected tables, but none that a whole batch shares, such as positions."""
-        found = {name: torch.cat(parts, 1).numpy() for name, parts in self._found.items()}
+        entries = {name: torch.cat(parts, 1).numpy() for name, parts in self._entries.items()}
         return [
             Lookups(name, records.astype(np.int64), tokens.astype(np.int64), squares)
-            for name, (records, tokens, squares) in found.items()
+            for name, (records, tokens, squares) in entries.items()
             if len(records)
         ]
 

@@ -51,10 +51,10 @@ def reason(row: Mapping[str, Any]) -> str:
 
 def advice(rows: list[dict[str, Any]]) -> list[str]:
     """Return what to do about the reasons of these records."""
-    found = [_REMEDIES[row["reason"]] for row in rows if row.get("reason") in _REMEDIES]
+    remedies = [_REMEDIES[row["reason"]] for row in rows if row.get("reason") in _REMEDIES]
     if columns := list(dict.fromkeys(row["rare_in"] for row in rows if row.get("rare_in"))):
-        found.append(f"Merge or cap the rare values in these columns: {', '.join(columns)}.")
-    return list(dict.fromkeys(found))
+        remedies.append(f"Merge or cap the rare values in these columns: {', '.join(columns)}.")
+    return list(dict.fromkeys(remedies))
 
 
 def revealed(units: Units) -> str:
@@ -63,11 +63,11 @@ def revealed(units: Units) -> str:
         return ""
     reasons = units.table["reason"][units.table["revealed"]]
     causes = {STORED: "stores training rows", LONE: "knows a category or word that nobody else has"}
-    found = [f"The model {causes[each]}. {_REMEDIES[each]}" for each in reasons.unique()]
+    sentences = [f"The model {causes[each]}. {_REMEDIES[each]}" for each in reasons.unique()]
     return " ".join(
         [
             f"{counted(count, units.name)} {'is' if count == 1 else 'are'} revealed for certain.",
-            *found,
+            *sentences,
         ]
     )
 
@@ -80,10 +80,10 @@ def memorises(units: Units, above: float) -> bool:
 def attack_rows(info: Mapping[str, Any]) -> list[dict[str, str]]:
     """Return a table of the attacks that were run against a holdout, if any were."""
     rows = []
-    for name, found in info.get("attack", {}).get("each", {}).items():
-        row = {"Attack by": name, "AUC": "{:.2f} ({:.2f} to {:.2f})".format(*found["auc"])}
+    for name, attack in info.get("attack", {}).get("each", {}).items():
+        row = {"Attack by": name, "AUC": "{:.2f} ({:.2f} to {:.2f})".format(*attack["auc"])}
         for fpr in RATES:
-            rates, too_few = found[f"tpr_{fpr:g}"], f"needs {1 / fpr:,.0f} held out"
+            rates, too_few = attack[f"tpr_{fpr:g}"], f"needs {1 / fpr:,.0f} held out"
             shown = "{:.1%} ({:.1%} to {:.1%})".format(*rates) if rates else too_few
             row[f"Caught at {100 * fpr:g}% false alarms"] = shown
         rows.append(row)

@@ -63,16 +63,16 @@ def _ids(
     cells: pd.DataFrame, candidates: list[str], asked: str | None, notes: list[Note]
 ) -> tuple[pd.Index, set[str]]:
     """Return the records' ids, and all the columns that are ids and so no inputs."""
-    found = [name for name in candidates if _is_id(name, cells[name])]
-    unique = [name for name in found if as_text(cells[name]).is_unique]
-    chosen = find_column(cells, asked) if asked else next(iter(unique + found), None)
-    if others := [name for name in found if name != chosen]:
+    id_columns = [name for name in candidates if _is_id(name, cells[name])]
+    unique = [name for name in id_columns if as_text(cells[name]).is_unique]
+    chosen = find_column(cells, asked) if asked else next(iter(unique + id_columns), None)
+    if others := [name for name in id_columns if name != chosen]:
         unused = f"{others} look like ids, and were not used."
         notes.append(Note(unused, "To use one, pass --category."))
     if chosen is None:
         notes.append(Note("The table has no id column, so records are numbered from 0."))
         return pd.RangeIndex(len(cells), name="record"), set()
-    return pd.Index(as_text(cells[chosen])), {chosen, *found}
+    return pd.Index(as_text(cells[chosen])), {chosen, *id_columns}
 
 
 def _repeats(cells: pd.DataFrame, id_columns: set[str]) -> list[Note]:
