@@ -256,15 +256,15 @@ best = table["quality"].idxmax()
 costs = [table.loc[best, "quality"] - table.loc[f"Private, ε = {b:g}", "quality"] for b in budgets]
 say(
     f"- **Retraining with no fix** {effect('Control, retrained')}. The number of newly exposed records is {again.newly_exposed}. A logistic "
-    "regression has a single best fit, so plain retraining gives the same model again.\n"
+    "regression has a single best fit, so plain retraining gives the same model again. Any difference comes from the audit, which had no further refits here.\n"
     f"- **Regularising** with C = 0.01 {effect('Logistic, C = 0.01')}.\n"
     f"- **Limiting the trees** to leaves of at least 30 records {effect('Forest, leaves of 30', table.loc['Forest, leaves of 1'])}.\n"
     f"- **Dropping the exposed records** in three rounds removes {first['count'] - dropped['count']} of the {size:,} records. It "
     f"{effect('Dropped, round 3')}. The number of newly exposed records is {dropped.newly_exposed}, against {control.newly_exposed} when as "
     "many records are dropped at random. "
     + (
-        "So a smaller training set is enough to explain that many newly exposed records.\n"
-        if control.newly_exposed >= dropped.newly_exposed
+        "So a smaller training set explains about that many newly exposed records.\n"
+        if control.newly_exposed + 2 * control.newly_exposed**0.5 >= dropped.newly_exposed
         else "So dropping the exposed records exposes more of the others than a smaller training set alone does.\n"
     )
     + "".join(map(private, budgets))
