@@ -100,7 +100,7 @@ We test {len(cases)} cases, each a recipe and a data set, with {cases["records"]
 {cases.query("data in ['california', 'survey']")["records"].max():,} records are simulated, and **the models are small**, so that the ground truth could be afforded. It is LiRA with up to {cases["shadows"].max()} shadow models on halves of a pool, and with {cases["shadows"].min()} for the language models.
 Each case is audited on two training sets, and each language model on one.
 
-The families {", ".join(families[True])} had no part in any choice of the estimator, and are marked as held out. The others are {{term}}`development data`.
+The families {", ".join(families[True])} were not used to choose the estimator's constants, and are marked as held out. The others are {{term}}`development data`.
 
 We call a model *safe* if its worst record's measured accuracy is at most {SAFE:.2f}. It is *exposed* if that is above {EXPOSED:.2f}, or if it is built to give a record away for certain. The other models are *near the limit*.
 Most cases release only predictions, so that the rows which a model stores do not decide them.
@@ -127,7 +127,7 @@ stuck = safe[safe["outcome"] != "pass"]["family"].value_counts()
 say(
     f"We tested the gate with a limit of {ABOVE}, on small models. Of {len(exposed)} audits of exposed models, from {exposed['case'].nunique()} cases, it passed {(exposed['outcome'] == 'pass').sum() or 'none'}. "
     f"Of {len(safe)} audits of models with no record above {SAFE:.2f}, from {safe['case'].nunique()} cases, it passed {(safe['outcome'] == 'pass').sum()} and failed {(safe['outcome'] == 'fail').sum() or 'none'}. "
-    f"The median pass took {passed['refits'].median():.0f} refits.",
+    f"The median pass took {passed['refits'].median():.0f} refits, or {passed.query('refits > 0')['refits'].median():.0f} among those that needed any.",
     "gate-headline",
 )
 say(f"""
@@ -144,7 +144,7 @@ A 90% interval should contain the measured accuracy for nine records in ten. Tha
 records = run.tables["records"].merge(cases).dropna(subset="attack_accuracy")
 figure, grid = panels(2, height=3.4)
 for axes, (held_out, own) in zip(grid, records.groupby("held_out"), strict=True):
-    estimate, truth = own["attack_accuracy"], own["truth"]
+    estimate, truth = own["attack_accuracy"], own["truth"].clip(0.5)
     inside = truth.between(own["accuracy_low"], own["accuracy_high"])
     axes.hlines(truth, own["accuracy_low"], own["accuracy_high"], color=BLUE, lw=0.4, alpha=0.15)
     axes.plot(estimate[inside], truth[inside], ".", ms=2.5, color=BLUE, label="Interval holds it")
@@ -156,7 +156,7 @@ shared_legend(figure)
 show_figure(
     figure,
     "records",
-    "Measured against estimated attack accuracy. Each point is one record or person, and the horizontal line is its 90% interval. We show the highest estimates of each audit, and as many others chosen at random.",
+    "Measured against estimated attack accuracy. Each point is one record or person, and the horizontal line is its 90% interval. We show the highest estimates of each audit, and as many others chosen at random. A measurement below 0.5 counts as 0.5.",
     "Two scatter plots of measured against estimated accuracy, along the diagonal, with a faint line for each interval.",
 )
 by_family = runs.dropna(subset="top_predicted").groupby(["part", "family"])
@@ -172,7 +172,7 @@ show_table(
     ).rename_axis(["Part", "Family"]),
     "coverage",
     "The share of records whose measurement by LiRA is inside their 90% interval, or above it, averaged over default audits. The measurement has noise of its own, which lowers the first share, above all for the language models. “With noise” adds its binomial error to the interval, in quadrature. "
-    "Recall is the share of LiRA's top 5% within the top 20% of an audit with eight refits. It is near 0.2 for safe models, whose records hardly differ.",
+    "Recall is the share of LiRA's top 5% within the top 20% of an audit with eight refits. It is low for safe models, whose records hardly differ.",
 )
 say(
     f"In the study of audits, the 90% intervals held LiRA's measurement for {shares['covered'].min():.0%} to {shares['covered'].max():.0%} of the records, depending on the family of model. "

@@ -36,7 +36,7 @@ from mia_book.studies.joint_attack import joint_lira
 from mia_book.studies.language_cases import SMALL_RECIPES, Recipe
 from mia_book.studies.network_cases import Network
 
-HELD_OUT = ("LightGBM", "MLP", "Discriminant", "Calibrated", "AdaBoost", "CNN")  # from every choice
+HELD_OUT = ("LightGBM", "MLP", "Calibrated", "AdaBoost", "CNN")  # from the choice of constants
 SHADOWS = 512
 _ROWS = 4  # of a person's visits, or of a record's copies
 
