@@ -44,6 +44,8 @@ CORRECTED["0.2.0/benchmarking/0/0"] = "reduced"  # the scale that was called cpu
 CORRECTED["0.1.0/notebooks"] = [f"membership-3fec2b65{end}" for end in ("", ".html", ".ipynb")]
 # A plain ridge regression's rates were capped at an ε that it never had.
 CORRECTED["0.2.0/auditing/1"] = {"task": "regression", "estimator": "refits"}
+# These digests cover the last bits of a matrix product, which differ between processors.
+COMPUTED_DATA = re.compile(r"(0.2.0/auditing/[01]|0.3.0/auditing/[02])/fingerprint")
 UNREAD = ["gain", "predicted_tpr", "measured_tpr"]  # columns that new runs lack
 
 # The program's ensembles are tiny, so that the stored ones are.
@@ -52,7 +54,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*Train more shadow models", "ig
 
 def assert_holds(found, released, path=""):
     """`found` has all that `released` has, and may have more keys."""
-    if ESTIMATED.match(path):
+    if ESTIMATED.match(path) or COMPUTED_DATA.match(path):
         return
     released = CORRECTED.get(path, released)
     if isinstance(released, dict):
