@@ -211,13 +211,12 @@ show_figure(
     "models further right predict better.",
     "A scatter plot of the number of exposed records against held-out AUC, with a line for each fix and a square for each control.",
 )
+is_baseline = table.index.isin(["Logistic, C = 1", "Forest, leaves of 1"])
 shown = {
     "Records": table["count"],
     "Exposed": table["exposed"],
     "Of those, revealed": table["revealed"],
-    "Newly exposed": table["newly_exposed"].mask(
-        table.index.isin(["Logistic, C = 1", "Forest, leaves of 1"])
-    ),
+    "Newly exposed": table["newly_exposed"].map("{:.0f}".format).mask(is_baseline),
     "Highest risk": table["highest"].map("{:.2f}".format),
     "AUC": table["quality"].map("{:.3f}".format),
     "Change in AUC": table["change"].map("{:+z.3f}".format),
