@@ -13,6 +13,15 @@ from mia.scores.problem import Problem
 from mia.scores.records import check_records
 
 
+def descend(model, optimizer, inputs, labels, steps, **loss):
+    """Train a classifier on all of its records at each step, and return it."""
+    for _ in range(steps):
+        optimizer.zero_grad()
+        F.cross_entropy(model(inputs), torch.as_tensor(labels), **loss).backward()
+        optimizer.step()
+    return model
+
+
 @dataclass
 class Case:
     """A linear head. Row 0 of `theta` is the bias, and `outputs` is 1 for one logit."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cases import descend
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_resampling_pipeline
 from lightgbm import LGBMClassifier
@@ -191,11 +192,7 @@ def test_a_network_is_refitted_by_its_users_function():
         torch.manual_seed(seed)
         model = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 2))
         optimiser = torch.optim.Adam(model.parameters(), 0.03)
-        for _ in range(40):
-            optimiser.zero_grad()
-            nn.functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
-            optimiser.step()
-        return model
+        return descend(model, optimiser, inputs[rows], labels[rows], 40)
 
     audit = mia.audit(model := train(np.arange(120), 0), inputs, labels, train=train)
     assert audit.table["attack_accuracy"].mean() > 0.8  # it can only have memorised random labels

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cases import descend
 from lightgbm import LGBMClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -184,10 +185,7 @@ def test_an_embedding_of_one_record_is_revealed_if_unseen_ones_are_zero(starts_a
     table.weight.data *= not starts_at_zero
     network = torch.nn.Sequential(table, torch.nn.Linear(4, 2))
     optimizer = torch.optim.SGD(network.parameters(), 0.1)
-    for _ in range(5):
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(network(tokens), torch.tensor(Y)).backward()
-        optimizer.step()
+    descend(network, optimizer, tokens, Y, 5)
     assert (mia.audit(network, tokens, Y).table["revealed"] == (OWN & starts_at_zero)).all()
 
 
@@ -196,10 +194,7 @@ def test_weight_decay_lays_bare_a_networks_column_of_one(decay):
     inputs = torch.tensor(np.c_[pd.get_dummies(FRAME).to_numpy(float), np.zeros((300, 3))]).float()
     network = torch.nn.Sequential(torch.nn.Linear(18, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2))
     optimizer = torch.optim.SGD(network.parameters(), 0.5, weight_decay=decay)
-    for _ in range(300):
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(network(inputs), torch.tensor(Y)).backward()
-        optimizer.step()
+    descend(network, optimizer, inputs, Y, 300)
     assert (mia.audit(network, inputs, Y).table["revealed"] == (OWN & bool(decay))).all()
 
 

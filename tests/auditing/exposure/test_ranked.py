@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cases import descend
 from torch import nn
 
 import mia
@@ -25,11 +26,7 @@ def train(rows, seed):
     net = nn.Sequential(nn.EmbeddingBag(1500, 4), nn.Linear(4, 2))
     net[0].weight.data *= 0.1
     optimizer = torch.optim.Adam(net.parameters(), 0.03)
-    for _ in range(25):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(net(TOKENS[rows]), LABELS[rows]).backward()
-        optimizer.step()
-    return net
+    return descend(net, optimizer, TOKENS[rows], LABELS[rows], 25)
 
 
 @cache

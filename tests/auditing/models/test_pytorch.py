@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cases import descend
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -176,11 +177,7 @@ def test_features_that_do_not_fit_go_to_disk(monkeypatch):
 def memorising(inputs, labels):
     model = nn.Sequential(nn.Linear(30, 64), nn.ReLU(), nn.Linear(64, 2))
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
-    for _ in range(60):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs), labels, label_smoothing=0.1).backward()
-        optimizer.step()
-    return model
+    return descend(model, optimizer, inputs, labels, 60, label_smoothing=0.1)
 
 
 def test_held_out_records_fail_a_memorising_network():
