@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mia._devices import hardware_name
 from mia.benchmark import full_influence as solvers
 from mia.benchmark.influence_samples import samples
 from mia.benchmark.pools import load_pool
-from mia.benchmark.runs import Run, provenance
+from mia.benchmark.runs import Run
 from mia.benchmark.settings import Setting, load_setting
 from mia.training.ensemble import Ensemble
 from mia.training.networks import restore
 from mia.training.store import default_store, read_arrays, write_arrays
+from mia_book.recorded import study
 from mia_book.studies.operations import counted
 
 SETTING = "cifar10-cnn"
@@ -64,11 +64,6 @@ def measure_sketch(store: Path | None = None) -> Run:
             table = compare_solvers(setting, ensemble, number, sketches)
             write_arrays(path, *(stored := ({str(c): table[c].to_numpy() for c in table}, {})))
         tables.append(pd.DataFrame(stored[0]))
-    manifest = {
-        "setting": "sketch",
-        "title": "Sketch of full-network influence",
-        "scale": setting.scale,
-        "hessian_sample": setting.hessian_sample,
-        "hardware": hardware_name(torch.device("cpu")),
-    }
-    return Run(manifest | provenance(), {"influence": pd.concat(tables, ignore_index=True)})
+    influence = {"influence": pd.concat(tables, ignore_index=True)}
+    title = "Sketch of full-network influence"
+    return study("sketch", title, influence, hessian_sample=setting.hessian_sample)
