@@ -35,7 +35,7 @@ for refits in (2, 8, 32):
 # ### Each record's measurement
 #
 # The *out* models are those with the fewest copies of the record, and the *in* models are the others. As LiRA does, we fit a Gaussian to the {term}`signal` on each side. Each count has its own mean when we compute variances, since a second copy's effect is no noise.
-# The variance within the sides is shrunk toward that of the $2\sqrt n$ records with the nearest mean signal, and each side's variance toward that result. Both priors count as four models. The idea of such a prior comes from BaVarIA (Brännvall, 2026).
+# The variance within the sides is shrunk toward that of the $2\sqrt n$ records with the nearest mean signal, and each side's variance toward that result. Each of these two steps gives its target the weight of four models. The idea of such a prior comes from BaVarIA (Brännvall, 2026).
 #
 # Training can move the signal's mean, and it can narrow its spread. We hold both effects in one complex number,
 #
@@ -54,7 +54,7 @@ for refits in (2, 8, 32):
 #
 # A ridge regression over all records predicts $z/c$ from three things that do not depend on which models had the record: the signal's mean, its spread, and [the order from one model](embeddings.ipynb) if there is one.
 # Each enters as the normal score of its rank, with squares and products. The spread of $m$ models is noisy, so its score is multiplied by $\max(1 - 4/m, 0)$.
-# The regression corrects a start, the mean of $z/c$ times $e^{q/2 - 1/8}$ for the order's score $q$, and so keeps that order where the refits show little. Call the prediction $\hat z$. The prior is a mixture:
+# The prediction starts at the mean of $z/c$ times $e^{q/2 - 1/8}$, where $q$ is the normal score of the order. The regression fits only what that leaves, so the order stays where the refits show little. Call the prediction $\hat z$. The prior is a mixture:
 #
 # - A *usual* record has a log-normal $d + 0.1$ with the mean $|\hat z| + 0.1$. Its direction follows von Mises's law around that of $\hat z$, with concentration 6.
 # - A share $w$ of the records are *outliers*, with any direction and an accuracy that is uniform from ½ to 1.

@@ -1,4 +1,4 @@
-"""A recipe as a `Trainer`: from a choice of records and a seed to a model."""
+"""Training by a recipe: from a choice of records and a seed to a model."""
 
 from dataclasses import dataclass
 

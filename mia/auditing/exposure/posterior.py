@@ -100,6 +100,7 @@ def posterior(seen: Separations, prior: np.ndarray) -> np.ndarray:
     # Few models have few splits, so even a safe record may be separated by chance.
     flukes = _FLUKES / comb(seen.inside + seen.outside, seen.inside)
     length = np.abs(seen.observed)
+    # The estimate allows for fewer of them than the lower end does.
     likely_flukes = 0.3 * flukes * ndtr(_LARGEST_FLUKE - length)
 
     def likelihood(rows: slice, copies: np.ndarray, angles: np.ndarray) -> np.ndarray:

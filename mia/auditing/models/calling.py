@@ -89,7 +89,7 @@ class Caller:
             try:
                 return self._model(**self._placed(named))
             except TypeError as error:
-                error.add_note(f"The model was given {list(named)}. Remove any that it lacks.")
+                error.add_note(f"The model got the columns {list(named)}. Remove any it refuses.")
                 raise
         if len(inputs) == 1 and isinstance(only := next(iter(inputs.values())), torch.Tensor):
             return self._model(self._placed(only))
