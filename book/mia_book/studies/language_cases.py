@@ -17,7 +17,7 @@ from mia.training.download import Source, locate
 
 PYTHIA, DISTILGPT2 = "EleutherAI/pythia-14m", "distilbert/distilgpt2"
 LONGEST, BATCH = 48, 16
-_NEWS = Source(
+NEWS = Source(
     "https://raw.githubusercontent.com/mhjabreel/CharCnn_Keras/master/data/ag_news_csv/test.csv",
     "ag_news_test.csv",
     "md5:d52ea96a97a2d943681189a97654912d",
@@ -28,7 +28,7 @@ _NEWS = Source(
 def texts_of(data: str, count: int) -> list[str]:
     """Return `count` different news items, or phrases of SST-2 with three words or more."""
     if data == "AG News":
-        texts = pd.read_csv(locate(_NEWS), header=None)[2]
+        texts = pd.read_csv(locate(NEWS), header=None)[2]
     else:
         texts = pd.Series(load_dataset("sst2").inputs).str.strip()
     texts = texts[texts.str.count(" ") >= 2].drop_duplicates()

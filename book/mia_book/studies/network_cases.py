@@ -9,7 +9,16 @@ import torch
 from sklearn.preprocessing import scale
 from torch import nn
 
-_WORDS, _LONGEST = 4096, 24  # rows of the embedding table, and words of a text
+WORDS, _LONGEST = 4096, 24  # rows of the embedding table, and words of a text
+
+
+def hashed_words(texts: np.ndarray) -> np.ndarray:
+    """Return each text's words as rows of a table, with 0 for padding."""
+    tokens = np.zeros((len(texts), _LONGEST), int)
+    for row, text in zip(tokens, texts, strict=True):
+        words = text.split()[:_LONGEST]
+        row[: len(words)] = [1 + crc32(word.encode()) % (WORDS - 1) for word in words]
+    return tokens
 
 
 @dataclass(frozen=True)
@@ -24,11 +33,7 @@ class Network:
         """Return standardised numbers, or each text's hashed words with 0 for padding."""
         if self.kind != "words":
             return np.asarray(scale(inputs.reshape(len(inputs), -1).astype(float)), "f")
-        tokens = np.zeros((len(inputs), _LONGEST), int)
-        for row, text in zip(tokens, inputs, strict=True):
-            words = text.split()[:_LONGEST]
-            row[: len(words)] = [1 + crc32(word.encode()) % (_WORDS - 1) for word in words]
-        return tokens
+        return hashed_words(inputs)
 
     def _untrained(self, features: int, classes: int) -> nn.Module:
         width = self.width
@@ -37,7 +42,7 @@ class Network:
         if self.kind == "mlp":
             return nn.Sequential(nn.Linear(features, width), nn.ReLU(), nn.Linear(width, classes))
         if self.kind == "words":
-            words = nn.EmbeddingBag(_WORDS, width, padding_idx=0)
+            words = nn.EmbeddingBag(WORDS, width, padding_idx=0)
             words.weight.data *= 0.1
             return nn.Sequential(words, nn.Linear(width, classes))
         convolution = nn.Unflatten(1, (1, 8, 8)), nn.Conv2d(1, width, 3, 2), nn.ReLU()
