@@ -57,6 +57,7 @@ def audit(
     signal: Callable[[Any, np.ndarray], Any] | None = None,
     holdout: Any = None,
     initial: Any = None,
+    checkpoints: Any = None,
     head: str | nn.Module | None = None,
     preprocess: Callable[..., Any] | None = None,
     task: str = "auto",
@@ -123,9 +124,14 @@ def audit(
         their help, which bounds the mean risk from below.
     initial : torch.nn.Module or its state_dict, optional
         A copy of the network, or of its backbone, from before training. If it shows that only the
-        head changed, the risks are derived. It also shows which embeddings were not trained.
+        head changed, the risks are derived. It also shows which layers were not trained.
         Without it all are taken as trained, except those that PEFT keeps frozen. A language model
         is compared with it, or else with itself without its adapter.
+    checkpoints : iterable or path, optional
+        The network's weights from along its training, such as after each epoch, which improve the
+        order of its records. Each is a module, a state_dict, a safetensors file, or a folder of
+        ``save_pretrained``. A path is the output folder of Hugging Face's Trainer, or a folder of
+        safetensors files. They are loaded one at a time, into a copy of the model.
     head : str or torch.nn.Linear, optional
         The last linear layer. By default it is found by running the model.
     preprocess : callable, optional

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from mia.auditing.exposure.embeddings import lone_embeddings, trained_columns
 from mia.auditing.exposure.lone_values import (
     Answer,
     answering,
@@ -13,12 +12,12 @@ from mia.auditing.exposure.lone_values import (
     lone_cells,
     lone_columns,
 )
+from mia.auditing.exposure.lone_weights import embedding_tables, lone_embeddings, trained_columns
 from mia.auditing.exposure.resampling import alone, strata
 from mia.auditing.exposure.stored_rows import inner_inputs, stored_rows
 from mia.auditing.job import Job
 from mia.auditing.models.contents import contents
 from mia.auditing.models.estimators import parts
-from mia.auditing.models.lookups import embedding_tables
 from mia.auditing.models.npz import SavedLayer
 from mia.auditing.models.tasks import Classification, Labelled
 from mia.auditing.recipes import signal_reader

@@ -1,6 +1,7 @@
 """Scoring target models, by the same code that audits a user's."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,11 @@ from mia.training.store import Trained
 PAPER_DAMPING = 1e-5
 
 
+def epoch_errors(losses: Any, members: Labelled) -> np.ndarray:
+    """Return the members' errors after each epoch but the last, from their `losses`."""
+    return np.asarray(-np.expm1(-losses) if members.has_margins else np.sqrt(losses))[:-1]
+
+
 @dataclass
 class OpenTarget:
     """A target model, read on its members."""
@@ -40,8 +46,9 @@ class OpenTarget:
         """Return the last layer's law, and two rankings: by its accuracy, and as an audit's."""
         scores = self.estimator(self.members)
         rankings = {"attack_accuracy": scores.law.accuracy()}
-        if (layer := self.members.reading.layer) and layer.look_up:
-            order = ranked_by_layers(scores, self.members).records["separation"]
+        if self.members.reading.network:
+            errors = epoch_errors(self.trained.epoch_losses, self.members)
+            order = ranked_by_layers(scores, self.members, errors).records["separation"]
             rankings["separation"] = order.to_numpy()
         return scores.law, rankings
 

@@ -22,6 +22,7 @@ _MEASUREMENTS = {
     "people": ("people_accuracy",),
     "gate": ("gate_accuracy", "store"),
     "language": ("language_accuracy",),
+    "ranking": ("ranking_accuracy", "store"),
     "sketch": ("sketch_accuracy", "store"),
 }
 

@@ -137,7 +137,7 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True).add_argument
     which("setting", nargs="?",
         help="a setting, a .toml file, a table, or one of the book's measurements: "
-        "speed, cost, audits, people, sketch, gate, language")  # fmt: skip
+        "speed, cost, audits, people, sketch, gate, language, ranking")  # fmt: skip
     which("--all", action="store_true", help="plan and run the paper's eight settings")
     add = parser.add_argument
     add("--scale", choices=("reduced", "paper"), default="reduced",

@@ -164,12 +164,5 @@ CASES = (
     Case("AG News, transformer", _Transformer, "AG News", 3000, 8, 2e-3),
     Case("BloodMNIST, CNN", _cnn, "bloodmnist", 2000, 25, 2e-3),
     Case("Insurance, categories", partial(_categories, 9), "insurance", 3000, 15, 5e-3),
-    Case(
-        "California, wide MLP",
-        _regressor,
-        "california",
-        2000,
-        60,
-        2e-3,
-    ),
+    Case("California, wide MLP", _regressor, "california", 2000, 60, 2e-3),
 )

@@ -1,38 +1,135 @@
 """Ranked evidence: an order of the records from one model, and no accuracy for any of them."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 
-from mia.auditing.exposure.embeddings import rarest, table_laws
+from mia.auditing.exposure.all_layers import first_pass, leverages
 from mia.auditing.exposure.estimate import RANKED, Estimate, only_order
 from mia.auditing.exposure.last_layer import LayerScores
+from mia.auditing.models.network import Network
 from mia.auditing.models.tasks import Labelled
-from mia.auditing.notes import Note
+from mia.auditing.notes import Note, caveat
+
+_TABLES = 100  # the weight of a table's squared distance. It only sets an order.
+_FEW = 5  # records that hold a token which is called rare
+_ASSUMED = Note(
+    "The embeddings were taken to have been trained on these records. If they were not, the order "
+    "overstates rare words and categories.",
+    "To show which were trained, pass initial=, the network before training.",
+)
+_NO_CHECKPOINTS = Note(
+    "The final weights hardly show which records took long to learn.",
+    "If you kept weights from along the training, pass checkpoints=.",
+)
 
 
-def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
-    """Order the records by their distances in the last layer and in the embedding tables, which
-    add in quadrature."""
-    tables, notes = table_laws(members)
-    in_layer = scores.law.separation()[0]
-    in_each = np.reshape([table.distance() for table in tables], (-1, len(in_layer)))
-    in_tables = np.square(in_each).sum(0)
-    records = only_order(np.sqrt(in_layer**2 + in_tables))
-    people = reasons = tokens = None
-    if scores.people:
-        squares = scores.people.separation()[0] ** 2 + np.bincount(members.units, in_tables)
-        people = only_order(np.sqrt(squares))
-    if tables:
-        reasons, tokens = rarest(tables, in_each)
-        reasons = np.where(in_each.max(0) > in_layer, reasons, "")
-    name = "last layer and embeddings" if tables else "last layer"
-    facts = scores.facts | {"estimator": name, "ranked_by": f"the model's {name}"}
-    facts["tables"] = [table.lookups.table for table in tables]
-    notes = scores.notes + notes
+def _earlier_errors(network: Network, members: Labelled) -> Iterator[np.ndarray]:
+    """Yield the records' errors at each checkpoint that is not the trained model."""
+    reading, count = members.reading, 0
+    for number, outputs in enumerate(network.earlier_outputs(), 1):
+        if not np.isfinite(outputs).all():
+            raise ValueError(f"Checkpoint {number} has outputs that are not finite. Leave it out.")
+        if not np.allclose(outputs, reading.outputs):
+            count += 1
+            yield replace(members, reading=replace(reading, outputs=outputs)).signal_gradient()[1]
+    if not count:
+        raise ValueError(
+            "No checkpoint differs from the trained model. A state_dict() follows its model, so "
+            "keep a copy.deepcopy of it after each epoch, or leave out checkpoints=."
+        )
+
+
+def _pulls(members: Labelled, earlier: Iterable[np.ndarray]) -> tuple[np.ndarray, int]:
+    """Return how hard each record pulled on the weights, and the number of `earlier` errors.
+
+    That is the mean over the training of the root of its error. The root keeps a few late
+    checkpoints, whose errors are very uneven, from doing harm.
+    """
+    total, count = members.signal_gradient()[1] ** 0.5, 0
+    for errors in earlier:
+        total, count = total + errors**0.5, count + 1
+    weights = members.weights()
+    return _relative(total if weights is None else total * weights), count
+
+
+def _relative(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values / (values.mean() or 1))
+
+
+def _in_table(table: pd.DataFrame, count: int) -> np.ndarray:
+    """Return each record's squared shift over its variance, for a pull of 1."""
+    lengths = _relative(table["length"].to_numpy())
+    summed = partial(np.bincount, table["record"], minlength=count)
+    return np.asarray(summed(lengths / table["holders"]) ** 2 / summed(lengths).clip(1e-30))
+
+
+def _rarest(tables: dict[str, pd.DataFrame], parts: np.ndarray) -> pd.DataFrame:
+    """Return each record's rarest tokens, if a table has the largest of its `parts`."""
+    rare = []
+    for number, (name, table) in enumerate(tables.items(), 1):
+        kind = "words" if len(table) > parts.shape[1] else "category"
+        fewest = table.groupby("record")["holders"].transform("min").clip(upper=_FEW)
+        table = table[(table["holders"] == fewest) & (parts.argmax(0)[table["record"]] == number)]
+        reasons = np.where(table["holders"] == 1, f"unique {kind}", f"rare {kind}")
+        rare.append(table.assign(table=name, reason=reasons))
+    return pd.concat(rare).set_index("record")
+
+
+def ranked_by_last_layer(scores: LayerScores, members: Labelled, *notes: Note) -> Estimate:
+    """Order the records by their distances in the last layer."""
     if (layer := members.reading.layer) and layer.learned_by:
         earlier = f"The last layer does not show what {layer.learned_by} learned of these records."
-        notes.append(Note(earlier))
-    return Estimate(RANKED, records, people, facts, notes, scores.columns, reasons, tokens)
+        notes += (Note(earlier),)
+    records = only_order(scores.law.separation()[0])
+    people = only_order(scores.people.separation()[0]) if scores.people else None
+    facts = scores.facts | {"estimator": "last layer", "ranked_by": "the model's last layer"}
+    return Estimate(RANKED, records, people, facts, [*scores.notes, *notes], scores.columns)
+
+
+def ranked_by_layers(
+    scores: LayerScores, members: Labelled, earlier: Iterable[np.ndarray] = ()
+) -> Estimate:
+    """Order a network's records by their pull and their leverage in all layers.
+
+    `earlier` has their errors along the training, unless the network has checkpoints.
+    """
+    if not (network := members.reading.network):
+        return ranked_by_last_layer(scores, members)
+    if network.checkpoints is not None:
+        earlier = _earlier_errors(network, members)
+    pulls, checkpoints = _pulls(members, earlier)
+    try:
+        factors, tables = first_pass(network, members)
+        parts = [pulls**2 * _relative(leverages(network, members, factors))]
+    except RuntimeError as error:
+        text = f"Only the last layer sets the order: no gradient reaches the others ({error})."
+        return ranked_by_last_layer(scores, members, caveat(text, "To measure them, pass train=."))
+    parts += [_TABLES * pulls * _in_table(table, len(pulls)) for table in tables.values()]
+    squares = np.sum(parts, 0)
+    people = only_order(np.bincount(members.units, squares) ** 0.5) if scores.people else None
+    name = "layers and checkpoints" if checkpoints else "layers"
+    facts = {"estimator": name, "ranked_by": f"the model's {name}", "tables": list(tables)}
+    notes = scores.notes + network.left_out([*tables, *(name for name, _ in factors)])
+    notes += [_ASSUMED] if tables and not network.has_initial else []
+    notes += [] if checkpoints else [_NO_CHECKPOINTS]
+    records = only_order(squares**0.5)
+    estimate = Estimate(RANKED, records, people, scores.facts | facts, notes, scores.columns)
+    if not tables:
+        return estimate
+    rare = _rarest(tables, np.array(parts))
+    reasons = np.full(len(pulls), "", object)
+    reasons[rare.index] = rare["reason"]
+
+    def tokens(row: int) -> list[str]:
+        own = rare[rare.index == row]
+        return list(map(network.caller.word, own["table"], own["token"]))
+
+    return replace(estimate, reasons=reasons, tokens=tokens)
 
 
 def ranked_by_attack(name: str | None, scores: np.ndarray, members: Labelled) -> Estimate:

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from mia._hugging_face import pretrained
+from mia.auditing.models.head import HeadCall, candidates, confirm, watching
 
 
 def _is_raw(values: Any) -> bool:
@@ -19,11 +20,18 @@ def _is_raw(values: Any) -> bool:
     return isinstance(first, str) or hasattr(first, "getpixel")
 
 
+def _length(inputs: Any) -> int:
+    if isinstance(inputs, Mapping):
+        return _length(next(iter(inputs.values())))
+    nested = isinstance(inputs, list) and isinstance(inputs[0], torch.Tensor | Mapping | tuple)
+    return _length(inputs[0]) if nested else len(inputs)
+
+
 class Caller:
     """Feeds batches to `model`, where it is and in the precision it has."""
 
     def __init__(self, model: nn.Module, preprocess: Callable[..., Any] | None) -> None:
-        self._model, self._preprocess = model, preprocess
+        self.model, self._preprocess = model, preprocess
         weights = [p for p in model.parameters() if p.is_floating_point()]
         dtypes = {weight.dtype for weight in weights}
         self._device, self._dtype = weights[0].device, min(dtypes, key=lambda d: d.itemsize)
@@ -40,6 +48,13 @@ class Caller:
         )
         self.truncated = 0
         self.unused: set[str] = set()  # columns that the model has no argument for
+
+    def run(self, batch: tuple[Any, Any], head: str | nn.Module | None) -> tuple[HeadCall, Any]:
+        """Return what the head does on a batch of inputs and targets, and those targets."""
+        inputs, targets = self.split(*batch)
+        with watching(candidates(self.model, head)) as calls:
+            result = self(inputs)
+        return confirm(calls, result, _length(inputs if targets is None else targets)), targets
 
     def split(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
         """Split a batch of three items or more into the model's arguments and the targets."""
@@ -61,8 +76,8 @@ class Caller:
                 return self._call_by_name(inputs)
             spread = len(self._names) > 1 or self._takes_any_position
             if isinstance(inputs, list | tuple) and spread:
-                return self._model(*self._placed(inputs))
-            return self._model(self._placed(inputs))
+                return self.model(*self._placed(inputs))
+            return self.model(self._placed(inputs))
 
     def _named_by_content(self, ids: torch.Tensor, *others: torch.Tensor) -> dict[str, Any]:
         """Name a transformer's arguments by what they hold, since their order varies."""
@@ -87,18 +102,18 @@ class Caller:
             left = numbers.keys() - named.keys()  # one number per record is an index or the like
             self.unused |= {key for key in left if getattr(numbers[key], "ndim", 2) > 1}
             try:
-                return self._model(**self._placed(named))
+                return self.model(**self._placed(named))
             except TypeError as error:
                 error.add_note(f"The model got the columns {list(named)}. Remove any it refuses.")
                 raise
         if len(inputs) == 1 and isinstance(only := next(iter(inputs.values())), torch.Tensor):
-            return self._model(self._placed(only))
+            return self.model(self._placed(only))
         if self._names[:1] not in (["batch"], ["inputs"], ["data"], ["features"]):
             raise ValueError(
                 f"None of the data's columns {list(inputs)} is an argument of the model, "
                 f"{self._names}. Pass preprocess=, a function from a batch to its input."
             )
-        return self._model(self._placed(inputs))
+        return self.model(self._placed(inputs))
 
     def _encoded(self, inputs: Any) -> Any:
         """Convert text and pictures to tensors."""
@@ -130,19 +145,19 @@ class Caller:
     def _companion(self, loader: str) -> Any:
         if self._preprocess is not None:
             return self._preprocess
-        if not getattr(self._model, "name_or_path", ""):
+        if not getattr(self.model, "name_or_path", ""):
             raise ValueError(
                 "data holds text or pictures, and the model names no tokenizer or image processor. "
                 "Pass one as preprocess=, or a function from a batch to the model's input."
             )
-        return pretrained(loader, str(self._model.name_or_path))
+        return pretrained(loader, str(self.model.name_or_path))
 
-    def word_in(self, table: str) -> Callable[[int], str] | None:
-        """Return a function from a row of the table to its word, if a known tokenizer feeds it."""
+    def word(self, table: str, row: int) -> str:
+        """Return the word of a table's row if a known tokenizer feeds it, or else its number."""
         tokenizer: Any = vars(self).get("_tokenizer", self._preprocess)
-        rows = dict(self._model.named_parameters()).get(table, ())
+        rows = dict(self.model.named_parameters()).get(table, ())
         is_fed = hasattr(tokenizer, "convert_ids_to_tokens") and len(rows) >= len(tokenizer)
-        return tokenizer.convert_ids_to_tokens if is_fed else None
+        return tokenizer.convert_ids_to_tokens(row) if is_fed else f"row {row} of {table}"
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -152,7 +167,7 @@ class Caller:
     def _longest_text(self) -> int | None:
         """The most tokens that the model takes, if it has a limit."""
         positions = getattr(self._config, "max_position_embeddings", None) or 0
-        for name, layer in self._model.named_modules():
+        for name, layer in self.model.named_modules():
             if name.endswith("position_embeddings") and getattr(layer, "padding_idx", None):
                 positions -= layer.padding_idx + 1  # as in RoBERTa, which counts from there
         limits = (positions, self._tokenizer.model_max_length)

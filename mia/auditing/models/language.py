@@ -20,7 +20,8 @@ from mia._wording import counted
 from mia.auditing.models.batches import Batches
 from mia.auditing.models.data import Data
 from mia.auditing.models.model import Marked, Objective, Reading, Text
-from mia.auditing.models.pytorch import evaluating, unwrapped
+from mia.auditing.models.network import evaluating
+from mia.auditing.models.pytorch import unwrapped
 from mia.auditing.models.texts import Tokenized, tokenized
 from mia.auditing.notes import Note, caveat
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mia.auditing.models.data import Data
+from mia.auditing.models.network import Network
 from mia.auditing.notes import Note
 
 
@@ -28,23 +29,6 @@ class LastLayer:
     frozen: bool = False  # whether there are layers before it, which training left as they were
     dual: bool = False  # whether it is to be scored through records × records
     solved: bool = False  # whether it was fitted alone, by a solver that seeks the minimum
-    # From the signal's gradient in each record's outputs to the embedding tables before the layer.
-    look_up: Callable[[np.ndarray], tuple[list["Lookups"], list[Note]]] | None = None
-
-
-@dataclass(frozen=True)
-class Lookups:
-    """An entry for each row of an embedding table that a record's signal depends on."""
-
-    table: str
-    records: np.ndarray
-    tokens: np.ndarray  # the rows
-    squares: np.ndarray  # the squared length of the signal's gradient in that row
-    word: Callable[[int], str] | None = None
-
-    def name(self, token: int) -> str:
-        """Return a row's word if it is known, or else its number."""
-        return self.word(token) if self.word else f"row {token} of {self.table}"
 
 
 @dataclass(frozen=True)
@@ -99,6 +83,7 @@ class Reading:
     ids: pd.Index | None = None
     record: Callable[[int], Any] | None = None  # a record's inputs, by its row
     notes: list[Note] = field(default_factory=list)
+    network: Network | None = None  # if more than the last layer may have been trained
     texts: list[Text] = field(default_factory=list)  # of a language model
     shown: Callable[[int], Any] | None = None  # a record for the report, if not as `record` has it
     inputs: Callable[[], Any] = lambda: None  # all that the model was given, if it has columns

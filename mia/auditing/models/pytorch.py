@@ -1,8 +1,7 @@
 """Running a PyTorch model over its records, and leaving it as it was."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,30 +11,20 @@ import torch
 from torch import nn
 
 from mia._arrays import as_array
-from mia._devices import cudnn_flags
 from mia._progress import progress
 from mia._wording import counted
 from mia.auditing.models.batches import Batches
 from mia.auditing.models.calling import Caller
 from mia.auditing.models.data import Data
-from mia.auditing.models.head import TIME_FIRST, HeadCall, candidates, confirm, watching
-from mia.auditing.models.lookups import LookupWatcher, may_have_learned
-from mia.auditing.models.model import LastLayer, Lookups, Objective, Reading
+from mia.auditing.models.head import TIME_FIRST, HeadCall
+from mia.auditing.models.model import LastLayer, Objective, Reading
+from mia.auditing.models.network import Network, evaluating
 from mia.auditing.models.rows import Rows
 from mia.auditing.notes import PRIVATE_TRAINING, Note, caveat
 from mia.scores.records import check_size
 
 _COPY_FIRST = "Pass a copy.deepcopy from before training."
 _RECORDS_READ_TWICE = 64
-_NO_GRADIENT = (
-    "The embeddings are not measured, since no gradient reaches them ({}). Records with rare words "
-    "or categories may be ranked far too low."
-)
-_ASSUMED = Note(
-    "The embeddings were taken to have been trained on these records. If they were not, the order "
-    "overstates rare words and categories.",
-    "To show which were trained, pass initial=, the network before training.",
-)
 
 
 def _is_from_opacus(module: nn.Module) -> bool:
@@ -53,27 +42,6 @@ def unwrapped(model: nn.Module) -> nn.Module:
     return unwrapped(inner) if isinstance(inner, nn.Module) else model
 
 
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Enter evaluation mode without gradients, and restore each mode and the random state after."""
-    modes = [(module, module.training) for module in model.modules()]
-    gpus = sorted({p.device.index for p in model.parameters() if p.is_cuda})
-    try:
-        with torch.no_grad(), torch.random.fork_rng(gpus):
-            model.eval()
-            yield
-    finally:
-        for module, training in modes:  # parents first, since train() also sets their children
-            module.train(training)
-
-
-def _length(inputs: Any) -> int:
-    if isinstance(inputs, Mapping):
-        return _length(next(iter(inputs.values())))
-    nested = isinstance(inputs, list) and isinstance(inputs[0], torch.Tensor | Mapping | tuple)
-    return _length(inputs[0]) if nested else len(inputs)
-
-
 def _differ(first: np.ndarray, second: np.ndarray) -> bool:
     if first.shape != second.shape:
         return True
@@ -89,6 +57,7 @@ class TorchModel:
     preprocess: Callable[..., Any] | None = None
     batch_size: int = 64
     initial: Any = None
+    checkpoints: Any = None
 
     def read(self, data: Data) -> Reading:
         """Return the outputs and last layer on every record, and any targets in the batches."""
@@ -113,6 +82,8 @@ class TorchModel:
             reading.notes.append(PRIVATE_TRAINING)
         if isinstance(self.preprocess, nn.Module) and reading.layer:
             reading.layer.learned_by = reading.layer.learned_by or "preprocess"
+        if self.checkpoints is not None and not reading.network:
+            reading.notes.append(Note("The checkpoints were not used: only the head was trained."))
         if batches.weights is not None:
             note = "Unless sample_weight is given, records weigh as the sampler draws."
             reading.notes.append(Note(note))
@@ -120,21 +91,18 @@ class TorchModel:
 
     def _run(self, batches: Batches) -> Reading:
         model = unwrapped(self.module)
-        layers, caller = candidates(model, self.head), Caller(model, self.preprocess)
+        caller, head = Caller(model, self.preprocess), self.head
         unchanged = _unchanged(model, self.initial)
 
-        def run(inputs: Any, targets: Any) -> tuple[HeadCall, Any]:
-            inputs, targets = caller.split(inputs, targets)
-            with watching(layers) as calls:
-                result = caller(inputs)
-            return confirm(calls, result, _length(inputs if targets is None else targets)), targets
+        def read_again(batch: tuple[Any, Any]) -> np.ndarray:
+            return caller.run(batch, head)[0].features.cpu().numpy()
 
         features, outputs, labels, call = Rows(), Rows(), [], None
         with evaluating(model), progress("Running the model", batches.count, "record") as bar:
             for batch in batches:
-                call, targets = run(*batch)
+                call, targets = caller.run(batch, head)
                 if not features.count:
-                    layers, first = {call.name: call.layer}, len(call.outputs)
+                    head, first = call.name, len(call.outputs)
                     check_size(batches.count or 1, call.layer.in_features, call.layer.out_features)
                 features.add(call.features.cpu().numpy())
                 outputs.add(call.outputs.cpu().numpy())
@@ -152,18 +120,9 @@ class TorchModel:
                 note = f"The model has no argument for {unused}."
                 remedy = "If it took them in training, these numbers are wrong: pass preprocess=."
                 reading.notes.append(caveat(note, remedy))
-            reading.notes += batches.notes + (random := _randomness(run, batches, inputs))
+            reading.notes += batches.notes + (random := _randomness(read_again, batches, inputs))
             if not random and (backwards := batches.backwards(first)):
-                _check_apart(inputs[:first], run(*backwards)[0].features.cpu().numpy()[::-1])
-
-        def look_up(directions: np.ndarray) -> tuple[list[Lookups], list[Note]]:
-            try:
-                tables = _looked_up(model, unchanged, run, batches, directions)
-            except RuntimeError as error:
-                remedy = "To measure them, pass train=."
-                return [], [caveat(_NO_GRADIENT.format(error), remedy)]
-            notes = [_ASSUMED] if tables and self.initial is None else []
-            return [replace(table, word=caller.word_in(table.table)) for table in tables], notes
+                _check_apart(inputs[:first], read_again(backwards)[::-1])
 
         if self.initial is not None and f"{call.name}.weight".lstrip(".") in unchanged:
             raise ValueError(f"initial has the trained head. {_COPY_FIRST}")
@@ -171,8 +130,11 @@ class TorchModel:
         if reading.layer and self.initial is not None and body <= unchanged:
             reading.layer.frozen = bool(reading.layer.learned_by)
             reading.layer.learned_by = ""
-        elif reading.layer and may_have_learned(model, unchanged):
-            reading.layer.look_up = look_up
+        elif reading.layer and reading.layer.learned_by:
+            has_initial = self.initial is not None
+            reading.network = Network(
+                caller, call.name, batches, unchanged, has_initial, self.checkpoints
+            )
         return reading
 
 
@@ -183,7 +145,8 @@ def _unchanged(model: nn.Module, initial: Any) -> set[str]:
     """
     if initial is None:  # PEFT trains only what bears an adapter's name
         adapters = set(getattr(model, "peft_config", ()))
-        frozen = (name for name, weight in model.named_parameters() if not weight.requires_grad)
+        tensors = [*model.named_parameters(), *model.named_buffers()]
+        frozen = (name for name, tensor in tensors if not tensor.requires_grad)
         return {name for name in frozen if adapters and not adapters & set(name.split("."))}
     state = initial.state_dict() if isinstance(initial, nn.Module) else initial
     if not isinstance(state, Mapping):
@@ -200,40 +163,13 @@ def _unchanged(model: nn.Module, initial: Any) -> set[str]:
     return unchanged
 
 
-def _looked_up(
-    model: nn.Module,
-    unchanged: set[str],
-    run: Callable[[Any, Any], tuple[HeadCall, Any]],
-    batches: Batches,
-    directions: np.ndarray,
-) -> list[Lookups]:
-    """Read the records again, and pass each batch's signals back to its tokens."""
-    watcher, start = LookupWatcher(model, unchanged), 0
-    # cuDNN takes a recurrent layer's gradient only in training mode.
-    recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
-    with (
-        torch.inference_mode(False),
-        evaluating(model),
-        torch.enable_grad(),
-        cudnn_flags(enabled=False) if recurrent else nullcontext(),
-        progress("Embeddings", len(directions), "record") as bar,
-    ):
-        for batch in batches:
-            with watcher:
-                outputs = run(*batch)[0].outputs
-            own = torch.tensor(directions[start : (start := start + len(outputs))])
-            watcher.collect(outputs, own.to(outputs.device))
-            bar.update(len(outputs))
-    return watcher.tables()
-
-
 def _randomness(
-    run: Callable[[Any, Any], tuple[HeadCall, Any]], batches: Batches, features: np.ndarray
+    read: Callable[[Any], np.ndarray], batches: Batches, features: np.ndarray
 ) -> list[Note]:
     """Read the first records again, and say whether the data or the model changed them."""
     start = 0
     for batch in batches:
-        again = run(*batch)[0].features.cpu().numpy()
+        again = read(batch)
         if _differ(again, features[start : start + len(again)]):
             note = caveat(
                 "The outputs change from one reading to the next, so the scores are those of one "

@@ -25,6 +25,7 @@ class Reader:
     preprocess: Callable[..., Any] | None = None
     batch_size: int = 64
     initial: Any = None
+    checkpoints: Any = None
     task: str = "auto"
     classes: Any = None
     class_weight: Any = None
@@ -39,12 +40,18 @@ class Reader:
     def for_others_like(self, model: Any) -> Self:
         """Return a reader that finds `model`'s head in other models, by its name."""
         if not isinstance(self.head, nn.Module):
-            return self
+            return replace(self, checkpoints=None)
         names = (name for name, part in unwrapped(model).named_modules() if part is self.head)
-        return replace(self, head=next(names, None))
+        return replace(self, head=next(names, None), checkpoints=None)
 
     def open(self, model: Any, *, last_layer: bool, has_trainer: bool) -> Model:
         """Wrap `model`, to be read with its `last_layer` or only by its predictions."""
+        is_network = isinstance(model, nn.Module) and not (self.signal or is_causal(model))
+        if self.checkpoints is not None and not is_network:
+            raise ValueError(
+                "checkpoints are for a PyTorch classifier or regression, without signal. "
+                "Leave them out."
+            )
         if self.signal:
             return SignalModel(model, self.signal)
         if isinstance(model, SavedLayer):
@@ -54,7 +61,14 @@ class Reader:
                 model, self.preprocess, int(self.batch_size), self.initial, last_layer
             )
         if isinstance(model, nn.Module):
-            return TorchModel(model, self.head, self.preprocess, int(self.batch_size), self.initial)
+            return TorchModel(
+                model,
+                self.head,
+                self.preprocess,
+                int(self.batch_size),
+                self.initial,
+                self.checkpoints,
+            )
         if not (hasattr(model, "get_params") or (has_trainer and hasattr(model, "predict"))):
             raise TypeError(
                 f"model is a {type(model).__name__}, not a PyTorch module or a scikit-learn "
