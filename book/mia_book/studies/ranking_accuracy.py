@@ -28,7 +28,8 @@ from mia.auditing.models.pytorch import TorchModel
 from mia.auditing.models.tasks import Labelled
 from mia.benchmark import Run, load_run
 from mia.benchmark.pools import load_pool
-from mia.benchmark.targets import epoch_errors, open_target
+from mia.benchmark.targets import PAPER_DAMPING, epoch_errors, open_target
+from mia.scores.columns import paper_scores
 from mia.training.ensemble import Ensemble
 from mia.training.single import predict, record_losses
 from mia.training.store import default_store
@@ -67,8 +68,10 @@ def _orders(members: Labelled, scores: LayerScores, losses: np.ndarray) -> dict[
     errors = epoch_errors(losses, members)
     five = np.unique(np.ceil(len(losses) * np.arange(1, 5) / 5).astype(int) - 1)
     kept = {"final": errors[:0], "five": errors[five[five < len(errors)]], "every": errors}
+    as_in_paper = LastLayerEstimator(_CPU, PAPER_DAMPING).problem(members)
     return {
-        "newton": scores.columns["newton"],
+        "newton": paper_scores(as_in_paper, ["newton"])[0]["newton"],
+        "newton_auto": scores.columns["newton"],
         "last_layer": scores.law.separation()[0],
         "lt_iqr": np.subtract(*np.quantile(losses, [0.75, 0.25], axis=0)),
     } | {k: ranked_by_layers(scores, members, v).records["separation"] for k, v in kept.items()}

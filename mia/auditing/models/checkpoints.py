@@ -38,7 +38,10 @@ def _state(checkpoint: Any, model: Any) -> Mapping[str, Any]:
         loaded, facts = type(model).from_pretrained(path, **options)
         return {k: v for k, v in loaded.state_dict().items() if k not in facts["missing_keys"]}
     read = require("safetensors.torch", "transformers").load_file
-    return {name: weight for file in files for name, weight in read(file).items()}
+    try:
+        return {name: weight for file in files for name, weight in read(file).items()}
+    except require("safetensors", "transformers").SafetensorError as error:
+        raise ValueError(f"{path} is damaged ({error}). Leave it out.") from error
 
 
 def load(model: nn.Module, checkpoint: Any, unchanged: set[str]) -> None:

@@ -1,4 +1,4 @@
-"""Each record's gradient in each row of a table, against one backward pass per record."""
+"""Each record's gradient in each layer, against one backward pass per record."""
 
 import copy
 
@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 import mia
+from mia.auditing.exposure import all_layers
 from mia.auditing.models.data import Data
+from mia.auditing.models.labels import label
 from mia.auditing.models.pytorch import TorchModel
 
 RNG = np.random.default_rng(0)
@@ -62,49 +64,133 @@ class Net(nn.Module):
         return self.head(LAYOUTS[self.layout](self, tokens).tanh())
 
 
-def squares_one_by_one(outputs, weight, directions):
-    return np.array([
-        torch.autograd.grad(outputs(i), weight, torch.tensor(d[None]).float())[0].square().sum(1)
-        for i, d in enumerate(directions)
-    ])  # fmt: skip
+def members_of(net, inputs, batch_size=64):
+    members = label(TorchModel(net, batch_size=batch_size).read(Data(inputs, LABELS)), "auto")
+    return members.reading.network, members
 
 
-def dense(lookups, shape):
-    table = np.zeros(shape)
-    np.add.at(table, (lookups.records, lookups.tokens), lookups.squares)
+def one_by_one(outputs, weight):
+    """Return each record's gradient of its margin in `weight`."""
+
+    def margin(i):
+        logits = outputs([i])[0]
+        return logits[LABELS[i]] - logits[np.arange(3) != LABELS[i]].logsumexp(0)
+
+    return torch.stack([torch.autograd.grad(margin(i), weight)[0] for i in range(30)]).cpu()
+
+
+def dense(entries):
+    table = np.zeros((30, 60))
+    table[entries["record"], entries["token"]] = entries["length"]
     return table
 
 
 @pytest.mark.parametrize("batch_size", [9, 64])  # as many records as tokens, too
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_gradients_are_each_records_own(layout, batch_size):
-    net, directions = Net(layout), RNG.normal(size=(30, 3))
-    reading = TorchModel(net, batch_size=batch_size).read(Data(TOKENS, LABELS))
-    (found,), _ = reading.layer.look_up(directions)
-    rows = torch.tensor(TOKENS)[:, None]
-    expected = squares_one_by_one(lambda i: net(rows[i]), net.table.weight, directions)
-    np.testing.assert_allclose(dense(found, expected.shape), expected, rtol=1e-3, atol=1e-8)
-    assert found.table == "table.weight" and all(p.grad is None for p in net.parameters())
+def test_gradients_in_a_table_are_each_records_own(layout, batch_size):
+    net = Net(layout)
+    tables = all_layers.first_pass(*members_of(net, TOKENS, batch_size))[1]
+    assert list(tables) == ["table.weight"] and all(p.grad is None for p in net.parameters())
+    expected = one_by_one(lambda i: net(torch.tensor(TOKENS[i])), net.table.weight).norm(dim=2)
+    np.testing.assert_allclose(dense(entries := tables["table.weight"]), expected, 1e-3, 1e-6)
+    assert entries["holders"].tolist() == (expected > 0).sum(0)[entries["token"]].tolist()
 
 
 def test_a_transformers_words_are_found_under_inference_mode():
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.BertConfig(vocab_size=60, intermediate_size=8, num_labels=3, **sizes)
-    net, directions = transformers.BertForSequenceClassification(config).eval(), np.eye(3)[LABELS]
+    net = transformers.BertForSequenceClassification(config).eval()
     inputs = {"input_ids": torch.tensor(TOKENS), "attention_mask": torch.tensor(TOKENS > 0)}
     with torch.inference_mode():
-        tables, _ = TorchModel(net).read(Data(inputs, LABELS)).layer.look_up(directions)
-    assert [table.table.split(".")[2] for table in tables] == [
-        "word_embeddings",
-        "token_type_embeddings",
-    ]
-    expected = squares_one_by_one(
-        lambda i: net(**{key: value[[i]] for key, value in inputs.items()}).logits,
+        factors, tables = all_layers.first_pass(*members_of(net, inputs))
+    assert [name.split(".")[2] for name in tables] == ["word_embeddings", "token_type_embeddings"]
+    assert len(factors) == sum(isinstance(module, nn.Linear) for module in net.modules())
+    expected = one_by_one(
+        lambda i: net(**{key: value[i] for key, value in inputs.items()}).logits,
         net.get_input_embeddings().weight,
-        directions,
     )
-    np.testing.assert_allclose(dense(tables[0], expected.shape), expected, rtol=1e-2, atol=1e-12)
+    np.testing.assert_allclose(dense(next(iter(tables.values()))), expected.norm(dim=2), 1e-2, 1e-7)
+
+
+class Twice(nn.Module):
+    """Uses one layer twice, once with time first."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(5, 5)
+
+    def forward(self, x):
+        return self.layer(self.layer(x.transpose(0, 1)).tanh().mean(0))
+
+
+def gpt_linear():
+    layer = pytest.importorskip("transformers.pytorch_utils").Conv1D(6, 5)
+    nn.init.normal_(layer.weight)
+    return layer
+
+
+BODIES = {
+    "linear": (lambda: nn.Linear(5, 6), (5,)),
+    "linear on each position": (lambda: nn.Linear(5, 6), (7, 5)),
+    "used twice": (Twice, (4, 5)),
+    "GPT-2's linear": (gpt_linear, (2, 5)),
+    "1d": (lambda: nn.Conv1d(3, 4, 3, dilation=2, padding="same"), (3, 9)),
+    "2d": (lambda: nn.Conv2d(3, 4, (2, 3), 2, 1), (3, 6, 7)),
+    "reflected": (lambda: nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect"), (3, 4, 4)),
+    "grouped": (lambda: nn.Conv2d(4, 6, 3, groups=2), (4, 5, 5)),
+    "3d": (lambda: nn.Conv3d(2, 3, 2), (2, 3, 3, 3)),
+}
+
+
+def dense_leverages(net, inputs, weight, sums):
+    """Return gᵀ (B ⊗ A ⊗ I)⁻¹ g from whole matrices, where A and B are the damped factors."""
+    gradients = one_by_one(lambda i: net(inputs[i]), weight).double()
+    a, b = (each.double().cpu() for each in (sums[1] / sums[0], sums[2]))
+    a, b = (each.diag() if each.ndim == 1 else each for each in (a, b))
+    a, b = (each + 0.1 * each.diag().mean() * torch.eye(len(each)) for each in (a, b))
+    if weight.shape[0] != len(b):  # GPT-2 keeps it transposed
+        gradients = gradients.mT
+    groups = len(a) // gradients.shape[2]
+    blocks = [
+        each.diag().view(groups, -1).diag_embed() if groups > 1 else [each] for each in (b, a)
+    ]
+    kernel = torch.eye(weight[0, 0].numel())
+    fisher = torch.block_diag(*(x.kron(y).kron(kernel) for x, y in zip(*blocks, strict=True)))
+    return ((gradients.flatten(1) @ fisher.inverse()) * gradients.flatten(1)).sum(1).numpy()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("body", BODIES)
+def test_leverage_is_that_of_dense_autodiff(body, device):
+    make, shape = BODIES[body]
+    inputs, net = torch.randn(30, *shape), nn.Sequential(make(), nn.Tanh(), nn.Flatten())
+    net.append(nn.Linear(net(inputs).shape[1], 3)).to(device)
+    network, members = members_of(net, inputs, 7)
+    factors, weights = all_layers.first_pass(network, members)[0], dict(net.named_parameters())
+    assert len(factors) == 2
+    expected = sum(
+        dense_leverages(net, inputs.to(device), weights[name], sums)
+        for (name, _), sums in factors.items()
+    )
+    np.testing.assert_allclose(all_layers.leverages(network, members, factors), expected, 1e-2)
+
+
+@pytest.mark.parametrize("widest", [1024, 4])
+def test_the_factors_are_second_moments_of_inputs_and_gradients(widest, monkeypatch):
+    monkeypatch.setattr(all_layers, "_WIDEST", widest)
+    inputs, net = torch.randn(30, 5), nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, 3))
+    count, *found = all_layers.first_pass(*members_of(net, inputs, 7))[0]["0.weight", (6, 5)]
+    gradients = one_by_one(lambda i: net(inputs[i]), net[0].bias)
+    for factor, rows in zip(found, (inputs, gradients), strict=True):
+        expected = rows.T @ rows
+        torch.testing.assert_close(factor, expected if widest > 6 else expected.diag())
+    assert count == 30
+
+
+def test_parameters_in_other_layers_are_named():
+    notes = " ".join(distances(Net("time first"))[1]["notes"])
+    assert "leaves out 156 parameters of 411" in notes and "recurrent.weight_ih_l0" in notes
 
 
 def distances(net, **options):
