@@ -88,7 +88,7 @@
 
 # %% tags=["parameters"]
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
-rerun: bool = False  # whether to train the models for single records and for LT-IQR again
+rerun: bool = False  # whether to train the models for single records again
 download: bool = False  # whether that rerun may fetch the data sets that are missing
 
 # %%
@@ -96,18 +96,15 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.stats import iqr
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Ridge
 
 import mia
-from mia.attacks import lira, success_rate, top_k_recall
-from mia.benchmark import load_run
+from mia.attacks import lira, success_rate
 from mia.benchmark.ground_truth import law_attack
 from mia.benchmark.headline import recalls
 from mia.benchmark.prediction import PRINTED_FPR
 from mia.benchmark.runs import paper_runs
-from mia.benchmark.shadows import Shadows
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import ModelId, Recipe
@@ -404,78 +401,5 @@ say(
 )
 
 # %% [markdown]
-# ### Why LT-IQR does poorly here
-#
-# Pollock et al. report that LT-IQR beats the final loss, and the table above shows the opposite. We compared our implementation with their
-# abstract and their published instructions, though not with the full text of their paper. Our implementation follows those sources: after each epoch we compute every member's loss in a separate pass over the unaugmented
-# records, and we subtract the 25% quantile of these losses from the 75% quantile. We make that pass in evaluation mode, and without label smoothing.
-#
-# The experiments differ in two ways.
-#
-# - **Training.** Pollock et al. train wide residual networks for 100 epochs. Once a network fits all its members, every final loss is close to zero, and only the history of the loss shows which records
-#   were hard to learn. The classifiers in the table above do not fit all their members, so their final losses still show that.
-# - **The measure.** Pollock et al. report precision: the share of a score's top 1% that LiRA identifies in the target model, at a false-positive rate of 0.1%.
-#
-# To test the first explanation, we train the same small network on the digits data for different numbers of epochs, each with its own shadow models.
-
-# %%
-digits = load_run("digits")
-facts = digits.manifest
-
-
-def after(epochs):
-    ensemble = ensemble_of(digits, epochs=epochs)
-    shadows = Shadows(ensemble, "shadow", 0, facts["shadows"])
-    truth = success_rate(lira(shadows.signed, shadows.members), shadows.members)
-    targets = ensemble.models("target", facts["targets"])
-    return pd.DataFrame(
-        {
-            "fit": np.mean((model.outputs.argmax(1) == ensemble.data.targets)[own]),
-            "loss": top_k_recall(truth[own], model.epoch_losses[-1]),
-            "lt_iqr": top_k_recall(truth[own], iqr(model.epoch_losses, axis=0)),
-        }
-        for model, own in zip(targets, ensemble.members("target", len(targets)), strict=True)
-    )
-
-
-def short_trainings():
-    return {"targets": pd.concat(after(epochs).assign(epochs=epochs) for epochs in (3, 10))}
-
-
-trained = recorded_tables("loss-traces", short_trainings, rerun)["targets"]
-lengths = dict(iter(trained.groupby("epochs")))
-lengths[facts["recipe"]["epochs"]] = recalls(digits).assign(fit=facts["fit"]["train"])
-show_table(
-    pd.DataFrame(
-        {
-            "Epochs": epochs,
-            "Training accuracy": f"{table['fit'].median():.1%}",
-            "Recall of the loss": f"{table['loss'].mean():.2f}",
-            "Recall of LT-IQR": f"{table['lt_iqr'].mean():.2f}",
-            "LT-IQR minus loss": "{:+.2f} ± {:.2f}".format(
-                *(table["lt_iqr"] - table["loss"]).agg(["mean", "sem"])
-            ),
-        }
-        for epochs, table in lengths.items()
-    ),
-    "loss-traces",
-    f"LT-IQR against the final loss as training gets longer, on the digits data with {facts['shadows']} shadow models and {facts['targets']} target models. "
-    "Recall is that of LiRA's top 1% within the score's top 5%. The standard error is over target models, and leaves out the noise of the ground truth.",
-)
-
-# %% [markdown]
-# LT-IQR improves relative to the final loss as training gets longer, which supports the explanation. The evidence is modest, since each difference is at most about two standard errors.
-# The middle row also shows that a high training accuracy alone is not enough. We have not tested why LT-IQR loses in the two regression settings.
-
-# %%
-FITTED = 0.98
-others = [load_run(name) for name in ("digits", "sst2-words", "sst2-word-cnn", "bloodmnist-cnn")]
-traced = [run for run in (*runs.values(), *others) if "lt_iqr" in recalls(run)]
-classifiers = [run for run in traced if run.manifest["fit"]["measure"] == "accuracy"]
-wins = np.array([recalls(run).eval("lt_iqr - loss").mean() > 0 for run in classifiers])
-fitted = np.array([run.manifest["fit"]["train"] > FITTED for run in classifiers])
-say(
-    f"We can also compare all the recorded classifiers, including those that the paper does not have. LT-IQR has a higher recall than the loss in {wins[fitted].sum()} of the {fitted.sum()} "
-    f"with a training accuracy above {FITTED:.0%}, and in {wins[~fitted].sum()} of the other {(~fitted).sum()}. We chose that threshold after seeing the results. "
-    "So our comparison does not refute their result, which concerns longer training and another measure."
-)
+# Pollock et al. report that LT-IQR beats the final loss. They train until every member is fitted, which the classifiers above are not, and they use another measure. So this table does not refute them.
+# [The chapter on ranking](embeddings.ipynb) compares it on networks that fit all their records.

@@ -115,10 +115,10 @@ show_figure(plt.subplots()[0], "empty", "Nothing.", "Empty axes.")"""
 
 @pytest.mark.filterwarnings("ignore:.*held a different run")
 def test_a_recorded_experiment_runs_again_only_on_request_or_with_other_parameters(toy):
-    tables = partial(recorded_tables, "loss-traces", lambda: {"targets": pd.DataFrame({"a": [1]})})
-    assert "epochs" in tables(False)["targets"] and not (toy / "runs").exists()
-    assert "a" in tables(True)["targets"] and "a" in tables(False, seed=1)["targets"]
-    assert load_run("loss-traces", results="runs").manifest["parameters"] == {"seed": 1}
+    tables = partial(recorded_tables, "single-records", lambda: {"t": pd.DataFrame({"a": [1]})})
+    assert "t" not in tables(False) and not (toy / "runs").exists()
+    assert "t" in tables(True) and "t" in tables(False, seed=1)
+    assert load_run("single-records", results="runs").manifest["parameters"] == {"seed": 1}
 
 
 def test_a_pages_download_is_ready_for_papermill(toy):
