@@ -33,7 +33,7 @@ from mia.auditing.models.reader import Reader
 from mia.training.store import read_arrays, write_arrays
 from mia_book.studies.families import pool
 from mia_book.studies.joint_attack import joint_lira
-from mia_book.studies.language_cases import SMALL_RECIPES, Recipe
+from mia_book.studies.language_cases import Recipe
 from mia_book.studies.network_cases import Network
 
 HELD_OUT = ("LightGBM", "MLP", "Calibrated", "AdaBoost", "CNN")  # from the choice of constants
@@ -204,7 +204,6 @@ def cases() -> list[Case]:
         Case("Network", "32 units", Network("mlp", 32, 60), "digits", 898, 256),
         Case("Network", "word vectors", Network("words", 8, 25), "sst2", 1000, 256),
         Case("CNN", "8 channels", Network("cnn", 8, 30), "digits", 898, 256),
-        *(Case("Language model", r.title, r, r.data, r.records, 64) for r in SMALL_RECIPES),
     ]  # fmt: skip
 
 

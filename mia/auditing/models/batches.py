@@ -19,10 +19,12 @@ _EVEN_SAMPLERS = (
 
 
 def _collate(items: Sequence[Any]) -> Any:
-    """Collate as PyTorch does, except that text, pictures and ragged sequences stay lists."""
+    """Collate as PyTorch does, except that text, chats, pictures and ragged rows stay lists."""
     first = items[0]
     if isinstance(first, Mapping):
         return {key: _collate([item[key] for item in items]) for key in first}
+    if isinstance(first, list) and all(isinstance(turn, Mapping) for turn in first):
+        return tuple(items)
     if isinstance(first, tuple | list):
         if isinstance(first, tuple) or not all(isinstance(v, int | float) for v in first):
             return [_collate(column) for column in zip(*items, strict=True)]

@@ -84,7 +84,8 @@ def _tensors(result: Any) -> list[torch.Tensor]:
     return [result] if is_output else []
 
 
-def _agree(first: torch.Tensor, second: torch.Tensor, terms: float = 0.0) -> bool:
+def agree(first: torch.Tensor, second: torch.Tensor, terms: float = 0.0) -> bool:
+    """Return whether two tensors differ only by rounding, in sums of terms of this size."""
     tolerance = max(8 * max(torch.finfo(t.dtype).eps for t in (first, second)), 1e-5)
     first, second = first.double(), second.double()
     scale = max(float(second.detach().nan_to_num(0, 0, 0).abs().max()), terms)
@@ -111,7 +112,7 @@ def confirm(calls: deque[HeadCall], result: Any, records: int) -> HeadCall:
             if (call := _one_row_per_record(raw, final, records)) is None:
                 continue
             for ending, function in _ENDINGS.items():
-                if _agree(function(call.outputs), final.reshape(call.outputs.shape)):
+                if agree(function(call.outputs), final.reshape(call.outputs.shape)):
                     return _recomputed(call, ending)
     if not calls:
         raise ValueError("The head did not run. Name the model's last linear layer with head=.")
@@ -142,7 +143,7 @@ def _recomputed(call: HeadCall, ending: str) -> HeadCall:
     with torch.autocast(features.device.type, enabled=False):
         outputs = F.linear(features, weight, bias)
     terms = (features.nan_to_num(0, 0, 0).norm(dim=1).max() * weight.norm(dim=1).max()).item()
-    if not _agree(outputs, call.outputs, terms):
+    if not agree(outputs, call.outputs, terms):
         raise ValueError(
             f"The layer {call.name!r} does not compute weight × input + bias. Merge any adapter "
             "into it, and remove any hook that changes its output."

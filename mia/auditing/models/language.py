@@ -1,9 +1,8 @@
 """Reading a causal language model of Hugging Face: the log-probability of each token."""
 
-import copy
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -17,12 +16,14 @@ from torch import nn
 from mia._hugging_face import pretrained
 from mia._progress import progress
 from mia._wording import counted
+from mia.auditing.models.base_model import base_of
 from mia.auditing.models.batches import Batches
 from mia.auditing.models.data import Data
+from mia.auditing.models.head import agree
 from mia.auditing.models.model import Marked, Objective, Reading, Text
 from mia.auditing.models.network import evaluating
 from mia.auditing.models.pytorch import unwrapped
-from mia.auditing.models.texts import Tokenized, tokenized
+from mia.auditing.models.texts import tokenized
 from mia.auditing.notes import Note, caveat
 
 _MOST_LOGITS = 2**25  # in one batch, unless a single text has more
@@ -38,69 +39,79 @@ def is_causal(model: Any) -> bool:
 
 
 def _own_tokenizer(model: Any) -> Any:
-    if not model.name_or_path:
+    if not (name := model.name_or_path):
         raise ValueError("The model names no tokenizer. Pass one as preprocess=.")
     if model not in _TOKENIZERS:
-        _TOKENIZERS[model] = pretrained("AutoTokenizer", model.name_or_path)
+        tokenizer, rows = pretrained("AutoTokenizer", name), len(_table(model))
+        saved = pretrained("AutoConfig", name).get_text_config().vocab_size  # with spare rows
+        if rows not in (len(tokenizer), saved) or rows > 2 * len(tokenizer):
+            raise ValueError(
+                f"The model has {rows:,} tokens, and the tokenizer of {name} has "
+                f"{len(tokenizer):,}. Pass the one that training used as preprocess=."
+            )
+        _TOKENIZERS[model] = tokenizer
     return _TOKENIZERS[model]
 
 
-def _has_adapter(model: Any) -> bool:
-    return hasattr(model, "disable_adapter") or getattr(model, "_hf_peft_config_loaded", False)
-
-
-@contextmanager
-def _without_adapter(model: Any) -> Iterator[None]:
-    """Switch off the adapter of PEFT, or of Transformers, and restore which weights are frozen."""
-    with ExitStack() as undo:
-        for weight in model.parameters():
-            undo.callback(weight.requires_grad_, weight.requires_grad)
-        if hasattr(model, "disable_adapter"):
-            undo.enter_context(model.disable_adapter())
-        else:
-            model.disable_adapters()
-            undo.callback(model.enable_adapters)
-        yield
+def _table(model: Any) -> Any:
+    return model.get_input_embeddings().weight
 
 
 def _context(model: Any) -> int:
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+    """Return the most tokens that the model takes, beside the virtual ones of prompt tuning."""
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+    return positions - getattr(getattr(model, "active_peft_config", 0), "num_virtual_tokens", 0)
 
 
-def token_scores(model: Any, texts: list[Tokenized], batch_size: int) -> list[np.ndarray]:
+def _logits(model: Any, ids: torch.Tensor) -> Any:
+    """Run the model on tokens, where −1 is padding."""
+    ids = ids.to(_table(model).device)
+    outputs = model(input_ids=ids.clamp(0), attention_mask=(ids >= 0).long(), use_cache=False)
+    return outputs.logits[:, -ids.shape[1] :]  # prompt tuning puts its own tokens first
+
+
+def _check_causal(model: Any) -> None:
+    if any(getattr(module, "is_causal", False) for module in model.modules()):
+        return
+    with evaluating(model):
+        if not agree(*_logits(model, torch.tensor([[1, 2], [1, 3]]))[:, 0]):
+            raise ValueError(
+                "The model sees the tokens that it predicts, so it is not causal. Audit it with "
+                "signal=, such as each text's loss under a fixed mask."
+            )
+
+
+def token_scores(model: Any, texts: list[Text], batch_size: int, context: int) -> list[np.ndarray]:
     """Return for each text 2 × its counted tokens: the log-probability of the token, and that of
-    the likeliest one. A text past the context is read in pieces that share one token."""
-    table, step = model.get_input_embeddings().weight, _context(model) - 1
-    if (highest := max(text.ids.max(initial=0) for text in texts)) >= len(table):
+    the likeliest one. A text past the `context` is read in pieces that share one token."""
+    known, pieces = len(_table(model)), []
+    if (highest := max(text.ids.max(initial=0) for text in texts)) >= known:
         raise ValueError(
-            f"data has token {highest}, and a model knows only {len(table)}. Use its own "
+            f"data has token {highest}, and a model knows only {known}. Use its own "
             "tokenizer, and if you added tokens, call resize_token_embeddings on initial too."
         )
-    pieces = [
-        (torch.tensor(text.ids[start : start + step + 1], dtype=torch.long), number, start)
-        for number, text in enumerate(texts)
-        for start in range(0, len(text.ids) - 1, step)
-    ]
-    pieces.sort(key=lambda piece: -len(piece[0]))  # so that a batch has little padding
-    scores, done = [np.zeros((2, len(text.ids)), "f") for text in texts], 0
+    scores = [np.zeros((2, text.lead + len(text.ids)), "f") for text in texts]
+    for text, own in zip(texts, scores, strict=True):
+        padded = torch.tensor(np.r_[[-1] * text.lead, text.ids]).long()
+        starts = range(0, len(padded) - 1, context - 1)
+        pieces += [(padded[at : at + context], own[:, at + 1 : at + context]) for at in starts]
+    pieces.sort(key=lambda piece: len(piece[0]))  # so that a batch has little padding
     with evaluating(model), progress("Running the model", len(pieces), "text") as bar:
-        while done < len(pieces):
-            size = min(max(_MOST_LOGITS // (len(pieces[done][0]) * len(table)), 1), batch_size)
-            batch = pieces[done : (done := done + size)]
+        while pieces:
+            size = min(max(_MOST_LOGITS // (len(pieces[-1][0]) * known), 1), batch_size)
+            batch, pieces[-size:] = pieces[-size:], []
             # No token sees those after it, so any padding on the right will do.
-            ids = nn.utils.rnn.pad_sequence([p[0][:-1] for p in batch], True).to(table.device)
-            logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
-            logits = logits.logits[:, -ids.shape[1] :]  # prompt tuning puts its own tokens first
-            for row, (own, number, start) in enumerate(batch):
-                chances = logits[row, : len(own) - 1].log_softmax(1, dtype=torch.float32)
-                pair = chances.gather(1, own[1:, None].to(chances.device))[:, 0], chances.amax(1)
-                scores[number][:, start + 1 : start + len(own)] = torch.stack(pair).cpu().numpy()
+            logits = _logits(model, nn.utils.rnn.pad_sequence([p[0][:-1] for p in batch], True))
+            for row, (ids, own) in enumerate(batch):
+                chances = logits[row, : len(ids) - 1].log_softmax(1, dtype=torch.float32)
+                given = chances.gather(1, ids[1:, None].clamp(0).to(chances.device))[:, 0]
+                own[:] = torch.stack([given, chances.amax(1)]).cpu().numpy()
             del logits
             bar.update(len(batch))
-    return [own[:, 1:][:, text.counted[1:]] for own, text in zip(scores, texts, strict=True)]
+    return [own[:, t.lead + 1 :][:, t.counted[1:]] for own, t in zip(scores, texts, strict=True)]
 
 
-def _length_notes(texts: list[Tokenized], context: int) -> list[Note]:
+def _length_notes(texts: list[Text], context: int) -> list[Note]:
     notes = []
     if long := sum(len(text.ids) > context for text in texts):
         pieces = (
@@ -109,6 +120,11 @@ def _length_notes(texts: list[Tokenized], context: int) -> list[Note]:
         )
         notes.append(caveat(pieces, "Pass the tokens that training saw."))
     if empty := sum(not text.counted[1:].any() for text in texts):
+        if empty == len(texts):
+            raise ValueError(
+                "No token is scored: each text has only one, or its labels and masks hide them "
+                "all. Pass the tokens and the labels that training saw."
+            )
         none = f"In {counted(empty, 'text')}, no token is predicted, so the signal is always 0."
         notes.append(Note(none))
     return notes
@@ -139,17 +155,17 @@ class CausalModel:
     initial: Any
     with_base: bool  # whether to read the model from before its fine-tuning too
 
-    def _base_scores(self, model: Any, texts: list[Tokenized]) -> list[np.ndarray] | None:
-        base = self.initial
-        # PEFT puts its adapter into the very module that it is given.
-        if _has_adapter(model) and (base is None or any(base is m for m in model.modules())):
-            with _without_adapter(model):
-                return token_scores(model, texts, self.batch_size)
-        if isinstance(base, Mapping):
-            (base := copy.deepcopy(model)).load_state_dict(self.initial)
-        if base is not None and not is_causal(base):
+    def _compare(self, texts: list[Text], base: Any, context: int) -> None:
+        if not is_causal(base):
             raise TypeError("initial must be the model before fine-tuning, or its state_dict.")
-        return None if base is None else token_scores(unwrapped(base), texts, self.batch_size)
+        scores = token_scores(unwrapped(base), texts, self.batch_size, context)
+        for text, own in zip(texts, scores, strict=True):
+            text.base = own[0]
+        if not any(text.gains.any() for text in texts):
+            raise ValueError(
+                "The base model gives the very same outputs as the fine-tuned one. Training "
+                "changes a model in place, so load the base again, and pass it as initial=."
+            )
 
     def read(self, data: Data) -> Reading:
         """Return each text's mean log-probability as the outputs, and its tokens' as the texts."""
@@ -165,23 +181,21 @@ class CausalModel:
         batches = Batches(
             inputs.to_pandas() if hasattr(inputs, "with_columns") else inputs, None, 1
         )
-        tokens = tokenized(batches, tokenizer, self.preprocess if given is None else None)
-        scores = token_scores(model, tokens, self.batch_size)
-        texts = [
-            Text(*text, own[0], own[0] < own[1]) for text, own in zip(tokens, scores, strict=True)
-        ]
-        if self.with_base and (base := self._base_scores(model, tokens)):
-            if all(map(np.array_equal, scores, base)):
-                raise ValueError(
-                    "The base model gives the very same outputs as the fine-tuned one. Training "
-                    "changes a model in place, so load the base again, and pass it as initial=."
-                )
-            texts = [replace(text, base=own[0]) for text, own in zip(texts, base, strict=True)]
+        texts = tokenized(batches, tokenizer, self.preprocess if given is None else None)
+        notes = batches.notes + _length_notes(texts, context := _context(model))
+        _check_causal(model)
+        scores = token_scores(model, texts, self.batch_size, context)
+        for text, (chances, best) in zip(texts, scores, strict=True):
+            text.chances, text.missed = chances, chances < best
+        with base_of(model, self.initial, notes) if self.with_base else nullcontext() as base:
+            if base is not None:
+                self._compare(texts, base, context)
         means = np.array([[text.chances.sum(dtype=float) / text.length] for text in texts])
         ids = pd.Index(batches.positions, name="record") if batches.positions else data.index
+        ids = ids if ids is None or len(ids) == len(texts) else None  # rows that pack several
         name = f"{type(model).__name__}, a causal language model"
         reading = Reading(name, means, None, None, Objective("language"), ids, texts=texts)
         reading.record = lambda row: texts[row].ids
         reading.shown = lambda row: _marked(texts[row], tokenizer())
-        reading.notes = batches.notes + _length_notes(tokens, _context(model))
+        reading.notes = notes
         return reading

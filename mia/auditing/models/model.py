@@ -31,14 +31,15 @@ class LastLayer:
     solved: bool = False  # whether it was fitted alone, by a solver that seeks the minimum
 
 
-@dataclass(frozen=True)
+@dataclass
 class Text:
-    """A text as a language model read it. The last three have a value for each predicted token."""
+    """A language model's record. Reading it fills the last three, for each predicted token."""
 
     ids: np.ndarray
     counted: np.ndarray  # which tokens are in the loss. The first is never predicted.
-    chances: np.ndarray  # log-probabilities
-    missed: np.ndarray  # whether another token was likelier
+    lead: int  # tokens of padding before it, which shift its positions in some models
+    chances: np.ndarray = field(init=False)  # log-probabilities
+    missed: np.ndarray = field(init=False)  # whether another token was likelier
     base: np.ndarray | None = None  # log-probabilities before the fine-tuning, if known
 
     @property
