@@ -12,7 +12,8 @@ from mia._interrupts import interruptible
 from mia.auditing.exposure.copies import Copies, find_copies
 from mia.auditing.exposure.derived import derived
 from mia.auditing.exposure.estimate import MEASURED, RANKED, Estimate
-from mia.auditing.exposure.holdout_attack import GAIN, Attack, attack, attack_scores
+from mia.auditing.exposure.holdout_attack import Attack, attack
+from mia.auditing.exposure.phrases import ranked_by_phrases
 from mia.auditing.exposure.ranked import ranked_by_attack, ranked_by_layers
 from mia.auditing.exposure.synthetic import synthetic_notes
 from mia.auditing.holdout import check_other_people, overlap_notes
@@ -104,12 +105,11 @@ def _first_estimate(job: Job, members: Labelled, attacked: Attack | None) -> Est
         if not (layer.learned_by or is_unfitted):
             return derived(job.last_layer, scores, members, job.rates.fpr)
         return ranked_by_layers(scores, members)
+    if members.reading.texts:
+        return ranked_by_phrases(members)
     if attacked and isinstance(members, UserSignal):
         return ranked_by_attack(attacked.facts["best"], attacked.scores, members)
-    gains = attack_scores(members).get(GAIN)
-    if gains is None:  # nothing orders the records yet
-        return ranked_by_attack(None, np.zeros(len(members.targets)), members)
-    return ranked_by_attack(GAIN, gains, members)
+    return ranked_by_attack(None, np.zeros(len(members.targets)), members)  # there is no order yet
 
 
 @interruptible()
@@ -136,7 +136,7 @@ def run(job: Job, metadata: Metadata, shadows: int = 0) -> Audit:
         if attacked and (estimate.evidence == RANKED or isinstance(members, UserSignal)):
             estimate = attacked.added_to(estimate, members)
         table, info = assemble(members, estimate, job.rates, facts, groups, metadata.person)
-        return Audit(marked(table, reasons, copies), info, shown, estimate.tokens)
+        return Audit(marked(table, reasons, copies), info, shown)
 
     result = decided(job, members, _first_estimate(job, members, attacked), build, shadows)
     evidence = result.info["evidence"]

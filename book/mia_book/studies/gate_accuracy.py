@@ -28,7 +28,7 @@ _RISKS = ["attack_accuracy", "accuracy_low", "accuracy_high"]
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
-def _judged(audit: mia.Audit, truth: np.ndarray, shadows: int) -> Rows:
+def judged(audit: mia.Audit, truth: np.ndarray, shadows: int) -> Rows:
     """Yield the rows that one audit adds to each table, given the truth of each of its units."""
     table = units(audit.table).table.assign(truth=truth, revealed=False)
     table = table.iloc[ranking(table)]
@@ -91,7 +91,7 @@ def case_rows(case: Case, store: Path) -> Rows:
     truth = ground_truth(case, store)
     for half in range(1 if case.family == "Language model" else 2):
         for kind, audit, own in audits_of(case, half, store):
-            for table, row in _judged(audit, truth[own], case.shadows):
+            for table, row in judged(audit, truth[own], case.shadows):
                 if table == "runs" or kind == "default":
                     yield table, {"half": half, "kind": kind, **row}
 

@@ -1,6 +1,5 @@
 """What each kind of evidence gives: risks with their intervals, or only an order."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -61,7 +60,6 @@ class Estimate:
     notes: list[Note] = field(default_factory=list)
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # further scores of each record
     reasons: np.ndarray | None = None  # why each record is exposed, or ""
-    tokens: Callable[[int], list[str]] | None = None  # a record's rare ones, by its row
 
     @property
     def units(self) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import ks_2samp
 
 from mia.auditing.exposure.estimate import Estimate
+from mia.auditing.models.base_model import ADAPTER_OFF
 from mia.auditing.models.model import Text
 from mia.auditing.models.tasks import Labelled, UserSignal
 from mia.auditing.notes import Direction, Note, caveat
@@ -18,15 +19,16 @@ RATES = (0.01, 0.001)  # of false positives
 _TAIL, _NORMAL_TAIL = 0.05, 1.645  # on each side of a 90% interval, and in standard errors
 _CLEAR = 3.3  # standard errors
 _DRAWS = 4000
-GAIN = "the gain over the base model"
+_GAIN, _LOSS = "the gain over the base model", "a low loss"
 _SWAPPED = caveat(
     "The model fits the held-out records better than these. If the two were swapped, or these are "
     "not its training records, this audit means nothing.",
 )
-_OTHER_SOURCE = Note(
-    "Even the base model tells the held-out texts from the others, so the attack on them "
-    "overstates what fine-tuning leaks, and the gate does not use it.",
-    "Hold out texts at random, from the same source.",
+_BASE_KNOWS = Note(
+    "Even the base model tells the held-out texts from the others. Either it was trained on these "
+    "texts, as after an earlier fine-tuning that was merged into it, or the holdout is from "
+    "another source, and the attack overstates the leak.",
+    "Pass initial=, a model that never saw the texts, and hold out texts at random.",
     Direction.TOO_HIGH,
 )
 
@@ -49,9 +51,9 @@ def attack_scores(side: Labelled) -> dict[str, np.ndarray]:
     if side.task == UserSignal.task:
         return {"a high signal": signals, "a low signal": -signals}
     if not texts or texts[0].base is None:
-        return {"a low loss": signals}
+        return {_LOSS: signals}
     gains = np.array([text.gains.sum(dtype=float) / text.length for text in texts])
-    return {GAIN: gains, "EZ-MIA": np.array([*map(_error_zone, texts)])}
+    return {_GAIN: gains, "EZ-MIA": np.array([*map(_error_zone, texts)]), _LOSS: signals}
 
 
 def _placed(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -146,12 +148,13 @@ def attack(members: Labelled, held_out: Labelled) -> Attack:
     sizes = (1 / len(members.units) + 1 / count) / independent
     low = max(accuracy - np.sqrt(np.log(len(attacks) / _TAIL) / 2 * sizes) / 2, 0.5)
     notes = []
-    if GAIN in inside:
-        before = members.signals() - inside[GAIN], held_out.signals() - outside[GAIN]
+    if _GAIN in inside:
+        before = members.signals() - inside[_GAIN], held_out.signals() - outside[_GAIN]
         area, error = _auc(*before, independent)
         if abs(area - 0.5) > _CLEAR * error:
-            low = 0.5
-            notes.append(_OTHER_SOURCE)
+            # A base that we only inferred cannot excuse what the loss shows.
+            low = low if ADAPTER_OFF in members.notes else 0.5
+            notes.append(_BASE_KNOWS)
     elif len(attacks) == 1:
         area, error = _auc(inside[best], outside[best], independent)
         notes += [_SWAPPED] if area < 0.5 - _CLEAR * error else []

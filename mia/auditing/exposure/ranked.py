@@ -11,12 +11,12 @@ from scipy.stats import rankdata
 from mia.auditing.exposure.all_layers import first_pass, leverages
 from mia.auditing.exposure.estimate import RANKED, Estimate, only_order
 from mia.auditing.exposure.last_layer import LayerScores
+from mia.auditing.exposure.reasons import FEW
 from mia.auditing.models.network import Network
 from mia.auditing.models.tasks import Labelled
 from mia.auditing.notes import Note, caveat
 
 _TABLES = 100  # the weight of a table's squared distance. It only sets an order.
-_FEW = 5  # records that hold a token which is called rare
 _ASSUMED = Note(
     "The embeddings were taken to have been trained on these records. If they were not, the order "
     "overstates rare words and categories.",
@@ -68,16 +68,15 @@ def _in_table(table: pd.DataFrame, count: int) -> np.ndarray:
     return np.asarray(summed(lengths / table["holders"]) ** 2 / summed(lengths).clip(1e-30))
 
 
-def _rarest(tables: dict[str, pd.DataFrame], parts: np.ndarray) -> pd.DataFrame:
-    """Return each record's rarest tokens, if a table has the largest of its `parts`."""
-    rare = []
-    for number, (name, table) in enumerate(tables.items(), 1):
-        kind = "words" if len(table) > parts.shape[1] else "category"
-        fewest = table.groupby("record")["holders"].transform("min").clip(upper=_FEW)
-        table = table[(table["holders"] == fewest) & (parts.argmax(0)[table["record"]] == number)]
-        reasons = np.where(table["holders"] == 1, f"unique {kind}", f"rare {kind}")
-        rare.append(table.assign(table=name, reason=reasons))
-    return pd.concat(rare).set_index("record")
+def _reasons(tables: dict[str, pd.DataFrame], parts: np.ndarray) -> np.ndarray:
+    """Say how rare each record's rarest token is, if a table has the largest of its `parts`."""
+    reasons = np.full(parts.shape[1], "", object)
+    for number, table in enumerate(tables.values(), 1):
+        kind = "words" if len(table) > len(reasons) else "category"
+        fewest = table.groupby("record")["holders"].min()
+        fewest = fewest[(fewest <= FEW) & (parts.argmax(0)[fewest.index] == number)]
+        reasons[fewest.index] = np.where(fewest == 1, f"unique {kind}", f"rare {kind}")
+    return reasons
 
 
 def ranked_by_last_layer(scores: LayerScores, members: Labelled, *notes: Note) -> Estimate:
@@ -113,23 +112,12 @@ def ranked_by_layers(
     squares = np.sum(parts, 0)
     people = only_order(np.bincount(members.units, squares) ** 0.5) if scores.people else None
     name = "layers and checkpoints" if checkpoints else "layers"
-    facts = {"estimator": name, "ranked_by": f"the model's {name}", "tables": list(tables)}
+    facts = {"estimator": name, "ranked_by": f"the model's {name}"}
     notes = scores.notes + network.left_out([*tables, *(name for name, _ in factors)])
     notes += [_ASSUMED] if tables and not network.has_initial else []
     notes += [] if checkpoints else [_NO_CHECKPOINTS]
-    records = only_order(squares**0.5)
-    estimate = Estimate(RANKED, records, people, scores.facts | facts, notes, scores.columns)
-    if not tables:
-        return estimate
-    rare = _rarest(tables, np.array(parts))
-    reasons = np.full(len(pulls), "", object)
-    reasons[rare.index] = rare["reason"]
-
-    def tokens(row: int) -> list[str]:
-        own = rare[rare.index == row]
-        return list(map(network.caller.word, own["table"], own["token"]))
-
-    return replace(estimate, reasons=reasons, tokens=tokens)
+    records, reasons = only_order(squares**0.5), _reasons(tables, np.array(parts))
+    return Estimate(RANKED, records, people, scores.facts | facts, notes, scores.columns, reasons)
 
 
 def ranked_by_attack(name: str | None, scores: np.ndarray, members: Labelled) -> Estimate:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mia.auditing.models.tasks import LARGE_ERROR, Labelled, UserSignal
+from mia.auditing.models.tasks import LARGE_ERROR, Labelled
 
-_FEW, _SHARE = 5, 0.01  # the most records that have a rare value, as a count and as a share
+FEW, _SHARE = 5, 0.01  # the most records that have a rare value, as a count and as a share
 _MOST_CODES = 20  # a column of numbers with more common values than this is a quantity
 _INDICATOR = 0.95  # the share of one value in a column that only marks a few records
 _FENCE = 3  # interquartile ranges beyond a quartile, from which Tukey calls a value far out
@@ -50,18 +50,16 @@ def rare_columns(inputs: Any) -> dict[str, np.ndarray]:
     if (inputs := _as_frame(inputs)) is None:
         return {}
     least, names = np.full(len(inputs), np.inf), np.full(len(inputs), "", object)
-    few = int(np.clip(_SHARE * len(inputs), 1, _FEW))
+    few = int(np.clip(_SHARE * len(inputs), 1, FEW))
     for name, values in inputs.items():
         counts = _rarity(values.map(repr) if values.dtype == object else values, few)
         names[counts < least], least = str(name), np.minimum(least, counts)
     return {"rare_in": names}
 
 
-def measured_reasons(members: Labelled, outside: np.ndarray, rare_in: Any) -> np.ndarray | None:
+def measured_reasons(members: Labelled, outside: np.ndarray, rare_in: Any) -> np.ndarray:
     """Return the first that holds of each record: an extreme target, a target or label that the
     refits without the record do not predict, and a rare value. `outside` has their mean signals."""
-    if isinstance(members, UserSignal):
-        return None
     extreme = np.zeros(len(outside), bool)
     if members.watches_residuals:
         name = "surprising target"

@@ -152,13 +152,6 @@ class Caller:
             )
         return pretrained(loader, str(self.model.name_or_path))
 
-    def word(self, table: str, row: int) -> str:
-        """Return the word of a table's row if a known tokenizer feeds it, or else its number."""
-        tokenizer: Any = vars(self).get("_tokenizer", self._preprocess)
-        rows = dict(self.model.named_parameters()).get(table, ())
-        is_fed = hasattr(tokenizer, "convert_ids_to_tokens") and len(rows) >= len(tokenizer)
-        return tokenizer.convert_ids_to_tokens(row) if is_fed else f"row {row} of {table}"
-
     @cached_property
     def _tokenizer(self) -> Any:
         return self._companion("AutoTokenizer")

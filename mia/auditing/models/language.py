@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -27,8 +26,7 @@ from mia.auditing.models.texts import tokenized
 from mia.auditing.notes import Note, caveat
 
 _MOST_LOGITS = 2**25  # in one batch, unless a single text has more
-_MARKED_SHARE, _MOST_SHOWN = 0.2, 150  # of a text's tokens
-_TOKENIZERS = WeakKeyDictionary[nn.Module, Any]()  # loading one takes as long as many batches
+_MOST_SHOWN = 150  # of a text's tokens
 
 
 def is_causal(model: Any) -> bool:
@@ -41,16 +39,14 @@ def is_causal(model: Any) -> bool:
 def _own_tokenizer(model: Any) -> Any:
     if not (name := model.name_or_path):
         raise ValueError("The model names no tokenizer. Pass one as preprocess=.")
-    if model not in _TOKENIZERS:
-        tokenizer, rows = pretrained("AutoTokenizer", name), len(_table(model))
-        saved = pretrained("AutoConfig", name).get_text_config().vocab_size  # with spare rows
-        if rows not in (len(tokenizer), saved) or rows > 2 * len(tokenizer):
-            raise ValueError(
-                f"The model has {rows:,} tokens, and the tokenizer of {name} has "
-                f"{len(tokenizer):,}. Pass the one that training used as preprocess=."
-            )
-        _TOKENIZERS[model] = tokenizer
-    return _TOKENIZERS[model]
+    tokenizer, rows = pretrained("AutoTokenizer", name), len(_table(model))
+    saved = pretrained("AutoConfig", name).get_text_config().vocab_size  # with its spare rows
+    if rows not in (len(tokenizer), saved) or rows > 2 * len(tokenizer):
+        raise ValueError(
+            f"The model has {rows:,} tokens, and the tokenizer of {name} has "
+            f"{len(tokenizer):,}. Pass the one that training used as preprocess=."
+        )
+    return tokenizer
 
 
 def _table(model: Any) -> Any:
@@ -131,13 +127,9 @@ def _length_notes(texts: list[Text], context: int) -> list[Note]:
 
 
 def _marked(text: Text, tokenizer: Any) -> Marked:
-    """Return the text, or its stretch with the most marks, and mark the tokens that gained most."""
-    marks = np.zeros(len(text.ids), bool)
-    if text.base is not None and len(text.base):
-        least = max(np.quantile(text.gains, 1 - _MARKED_SHARE), 0)
-        marks[1:][text.counted[1:]] = text.gains > least
-    size = min(len(marks), _MOST_SHOWN)
-    start = np.convolve(marks, np.ones(size), "valid").argmax() if size else 0
+    """Return the text, or the stretch around its marks."""
+    marks, size = np.isin(np.arange(len(text.ids)), text.marks), min(len(text.ids), _MOST_SHOWN)
+    start = np.clip(min(text.marks, default=0) - size // 2, 0, len(marks) - size)
     runs = groupby(range(start, start + size), marks.__getitem__)
     decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
     pieces = [(decode(text.ids[list(run)]), bool(mark)) for mark, run in runs]
@@ -176,7 +168,7 @@ class CausalModel:
             )
         model: Any = unwrapped(self.module)
         given = self.preprocess if hasattr(self.preprocess, "save_pretrained") else None
-        tokenizer = partial(_own_tokenizer, model) if given is None else lambda: given
+        tokenizer = cache(lambda: given or _own_tokenizer(model))
         inputs = data.model_inputs()
         batches = Batches(
             inputs.to_pandas() if hasattr(inputs, "with_columns") else inputs, None, 1

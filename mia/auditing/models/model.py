@@ -33,7 +33,7 @@ class LastLayer:
 
 @dataclass
 class Text:
-    """A language model's record. Reading it fills the last three, for each predicted token."""
+    """A language model's record. Its log-probabilities are those of the predicted tokens."""
 
     ids: np.ndarray
     counted: np.ndarray  # which tokens are in the loss. The first is never predicted.
@@ -41,6 +41,7 @@ class Text:
     chances: np.ndarray = field(init=False)  # log-probabilities
     missed: np.ndarray = field(init=False)  # whether another token was likelier
     base: np.ndarray | None = None  # log-probabilities before the fine-tuning, if known
+    marks: Any = ()  # the places of the tokens that a report marks
 
     @property
     def length(self) -> int:

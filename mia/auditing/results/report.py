@@ -20,7 +20,7 @@ from mia.auditing.models.tasks import LARGE_ERROR
 from mia.auditing.results import words
 from mia.auditing.results.breakdowns import breakdown
 from mia.auditing.results.gate import ABOVE
-from mia.auditing.results.units import ranking, records, units
+from mia.auditing.results.units import is_tied, ranking, records, units
 from mia.auditing.results.verdict import Verdict
 
 UNUSUAL = 2  # times the mean leverage
@@ -34,6 +34,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"percent": "{:.1%}".format, "counted": counted, "plural": plural}
+TEMPLATES.globals["ties"] = words.TIES
 TEMPLATES.filters |= {"interval": words.interval, "reason": words.reason}
 
 
@@ -99,7 +100,7 @@ def _shown(record: Any) -> dict[str, Any]:
 
 
 def _rows(table: pd.DataFrame, positions: np.ndarray) -> list[dict[str, Any]]:
-    top = table.iloc[positions]
+    top = table.assign(tied=is_tied(table)).iloc[positions].assign(position=positions)
     return [{"id": i, **row} for i, row in zip(top.index, top.to_dict("records"), strict=True)]
 
 
@@ -144,19 +145,20 @@ def page(
     info: Mapping[str, Any],
     verdict: Verdict,
     record: Callable[[int], Any] | None,
-    tokens: Callable[[int], list[str]] | None,
     **more: Any,
 ) -> str:
     """Return the whole report, as one HTML page that loads nothing and runs nothing."""
     table = _for_readers(table, info, verdict.above, bool(record))
     said = {"to_decide": ""} if verdict.outcome == "undecided" else {}  # by the verdict
     context = _context(table, {**info, **said}, _LISTED, verdict.above)
+    context["caught"] = []
+    if info["task"] == "language" and "caught" in table:  # its order is not the attack's
+        order = np.argsort(table["p_value"].to_numpy(), kind="stable")
+        context["caught"] = _rows(table, order[: min(table["caught"].sum(), _LISTED)])
     if record:
         context |= {"labelled": "label" in table, "show_records": True}
-        for row, position in zip(context["top"], ranking(table).tolist(), strict=False):
-            row["shown"] = _shown(record(position))
-            if tokens and row["reason"].startswith(("unique", "rare")) and not row["revealed"]:
-                row["tokens"] = tokens(position)
+        for row in context["top"] + context["caught"]:
+            row["shown"] = _shown(record(row["position"]))
     titles = {"label": "class", "group": info.get("groups", "group")}
     return TEMPLATES.get_template("report.html").render(
         **context,
@@ -187,7 +189,8 @@ def fragment(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
 def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
     """Return the caveats, the headline and the top five, for a terminal."""
     own = units(_for_readers(table, info, info.get("above", ABOVE)))
-    top = own.table.iloc[ranking(own.table)[:5]]
+    top = own.table.iloc[first := ranking(own.table)[:5]]
+    ties = words.TIES if is_tied(own.table)[first].any() else ""
     risks = ["attack_accuracy", "accuracy_low", "accuracy_high", "reason", "rare_in"]
     if info["evidence"] == RANKED:
         risks = ["separation", "p_value", "caught", "reason", "rare_in"]
@@ -204,6 +207,6 @@ def text(table: pd.DataFrame, info: Mapping[str, Any]) -> str:
         listed(info["caveats"], "!"),
         textwrap.fill(words.headline(own, info.get("above", ABOVE), info), 78),
         top.to_string(formatters={"p_value": "{:.2g}".format}, float_format="{:.3f}".format),
-        listed([*attacks, words.confirmation(info), *words.plain_notes(info)], "-"),
+        listed([ties, *attacks, words.confirmation(info), *words.plain_notes(info)], "-"),
     ]
     return "\n\n".join(filter(None, parts))

@@ -58,11 +58,10 @@ class Audit:
         table: pd.DataFrame,
         info: dict[str, Any],
         record: Callable[[int], Any] | None = None,
-        tokens: Callable[[int], list[str]] | None = None,
     ) -> None:
         self.table = table
         self.info = {"version": __version__, **info}
-        self._record, self._tokens = record, tokens
+        self._record = record
 
     def top(self, count: int = 10) -> pd.DataFrame:
         """Return the rows of the `count` most exposed records, the most exposed first.
@@ -103,7 +102,7 @@ class Audit:
         """Return a copy that leads with these caveats, by which the numbers may be too low."""
         texts = list(map(str, caveats))
         info = {key: texts + self.info[key] for key in ("caveats", "too_low", "notes")}
-        return Audit(self.table, self.info | info, self._record, self._tokens)
+        return Audit(self.table, self.info | info, self._record)
 
     def save(
         self,
@@ -129,9 +128,9 @@ class Audit:
                 policy = () if verdict is None else (verdict.above, verdict.allow)
                 accepted = verdict is not None and verdict.accept_too_low
                 judged = self.check(*policy, accept_too_low=accepted)
-                record, tokens = (self._record, self._tokens) if show_records else (None, None)
+                record = self._record if show_records else None
                 facts = {"format": storage.FORMAT, "stated": bool(policy)}
-                page = report.page(self.table, self.info, judged, record, tokens, **facts)
+                page = report.page(self.table, self.info, judged, record, **facts)
                 scratch.write_text(page, encoding="utf-8")
             else:
                 storage.write(self.table, self.info, scratch, suffix)

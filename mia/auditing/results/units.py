@@ -50,13 +50,26 @@ def sizes(table: pd.DataFrame) -> np.ndarray:
     return np.asarray(table.get("records", table.get("copies", np.ones(len(table), int))))
 
 
+def _keys(table: pd.DataFrame) -> list[np.ndarray]:
+    second = table["separation" if "separation" in table else "newton"]
+    return [
+        -k.to_numpy(float) for k in (second, table["attack_accuracy"].fillna(0), table["revealed"])
+    ]
+
+
+def is_tied(table: pd.DataFrame) -> np.ndarray:
+    """Mark the rows that `ranking` cannot tell from another record's."""
+    rows = ranking(table)
+    return np.isin(
+        np.arange(len(table)), rows[pd.DataFrame(_keys(table)).T.iloc[rows].duplicated(keep=False)]
+    )
+
+
 def ranking(table: pd.DataFrame) -> np.ndarray:
     """Return row positions from the most exposed down, with a record's later copies left out.
 
     Revealed records come first, and a second score breaks ties.
     """
-    second = table["separation" if "separation" in table else "newton"]
-    keys = second, table["attack_accuracy"].fillna(0), table["revealed"]
-    order = np.lexsort([-key.to_numpy(float) for key in keys])
+    order = np.lexsort(_keys(table))
     is_whole = "copy_of" in table and "copies" not in table
     return order[table["copy_of"].to_numpy()[order] == order] if is_whole else order

@@ -10,6 +10,7 @@ from mia.auditing.exposure.holdout_attack import RATES
 from mia.auditing.results.units import Units
 
 TOLERANCE = 0.05  # between a predicted and a measured rate, in a band
+TIES = "Some of these tie, with each other or with unlisted ones. Their order means nothing."
 STORED, LONE = "stored row", "unique value"  # the reasons for which a record is revealed
 REASONS = {
     STORED: "revealed: the model stores it",
@@ -21,6 +22,8 @@ REASONS = {
     "extreme target": "its target is extreme",
     "unique words": "holds words that no other record has",
     "rare words": "holds words that few other records have",
+    "unique phrase": "has a surprising phrase that no other text has",
+    "rare phrase": "has a surprising phrase that few other texts have",
     "unique category": "is alone in its category",
     "rare category": "is in a category with few others",
 }
@@ -37,6 +40,7 @@ _REMEDIES = {
     "both": "Check the inputs and targets of records that are unusual and badly fitted.",
     **dict.fromkeys(("unique words", "rare words"), "Replace rare words by a common token."),
     **dict.fromkeys(("unique category", "rare category"), "Merge the rare categories."),
+    **dict.fromkeys(("unique phrase", "rare phrase"), "Mask names, numbers and keys."),
 }
 
 
