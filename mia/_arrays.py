@@ -1,6 +1,5 @@
 """A caller's values as arrays, read a few rows at a time so that a memory map stays one."""
 
-import math
 from collections.abc import Callable, Iterator
 from itertools import combinations
 from typing import Any
@@ -22,6 +21,16 @@ def as_array(values: Any) -> np.ndarray:
     if array.dtype == object and array.ndim == 1:
         array = pd.Series(array).infer_objects().to_numpy()
     return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+def as_pandas(values: Any) -> Any:
+    """Return a data frame of Polars as one of pandas, and anything else as it is."""
+    return values.to_pandas() if hasattr(values, "with_columns") else values
+
+
+def row_count(values: Any) -> int:
+    """Return the length of a list, an array or a sparse matrix."""
+    return values.shape[0] if hasattr(values, "shape") else len(values)
 
 
 def is_count(value: Any) -> bool:
@@ -117,12 +126,9 @@ def first_row(matrix: Array, is_bad: Callable[[torch.Tensor], torch.Tensor]) -> 
 
 def check_finite(name: str, matrix: Array) -> None:
     """Name the first row that holds a NaN or an infinity."""
-    for rows in slices(len(matrix), max(1, _CELLS_PER_CHECK // matrix.shape[1])):
-        part = matrix[rows]
-        # A NaN or an infinity shows in the least or the largest value, which take no copy.
-        if not (math.isfinite(part.min()) and math.isfinite(part.max())):
-            row, column = (~read(matrix, rows).isfinite()).nonzero()[0].tolist()
-            raise ValueError(
-                f"{name} holds {float(part[row, column])} in row {rows.start + row} "
-                f"(column {column}). Replace the value or remove the record."
-            )
+    if (row := first_row(matrix, lambda part: ~part.isfinite())) is not None:
+        column = int(read(matrix, slice(row, row + 1)).isfinite().int().argmin())
+        raise ValueError(
+            f"{name} holds {float(matrix[row, column])} in row {row} (column {column}). "
+            "Replace the value or remove the record."
+        )

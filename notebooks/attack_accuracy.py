@@ -104,7 +104,6 @@ from mia.attacks import lira, success_rate
 from mia.benchmark.ground_truth import law_attack
 from mia.benchmark.headline import recalls
 from mia.benchmark.prediction import PRINTED_FPR
-from mia.benchmark.runs import paper_runs
 from mia.scores.ridge import EARLY_STOPPING, STATIONARY
 from mia.training.ensemble import Ensemble
 from mia.training.recipe import ModelId, Recipe
@@ -122,7 +121,7 @@ from mia_book.drawing.style import (
     shared_legend,
 )
 from mia_book.galleries import pool_of
-from mia_book.recorded import recorded_tables
+from mia_book.recorded import paper_runs, recorded_tables
 
 AIM = 0.03
 GROUPS = {

@@ -16,9 +16,9 @@ from itertools import groupby
 import pandas as pd
 
 from mia._wording import counted, rounded
+from mia.benchmark import load_run
 from mia.benchmark.comparison import SHOWN_SCORES
 from mia.benchmark.headline import recalls
-from mia.benchmark.runs import load_run, paper_runs
 from mia_book.analysis.claims import (
     CLAIM_5_WITH_MORE_SHADOWS,
     CLAIMS,
@@ -37,6 +37,7 @@ from mia_book.analysis.summaries import (
 )
 from mia_book.analysis.verdicts import CLOSE, FAILS, HOLDS, MOSTLY
 from mia_book.drawing.display import say, show_table
+from mia_book.recorded import paper_runs
 
 runs = paper_runs(results)
 timed = load_run("cost", results=results)

@@ -18,8 +18,8 @@ results: str | None = None  # a folder of your own runs, to use instead of the r
 import pandas as pd
 
 from mia.attacks import spearman
+from mia.benchmark import load_run
 from mia.benchmark.headline import recall_noise
-from mia.benchmark.runs import load_run, paper_runs
 from mia_book.analysis.summaries import sample_recalls
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.results import (
@@ -28,6 +28,7 @@ from mia_book.drawing.results import (
     summarised,
 )
 from mia_book.drawing.style import panels, shared_legend
+from mia_book.recorded import paper_runs
 
 runs = {name: run for name, run in paper_runs(results).items() if "influence" in run.tables}
 SCORES = ["loss", "gradient_norm", "influence", "newton", "full_influence"]

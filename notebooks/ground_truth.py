@@ -15,8 +15,8 @@ results: str | None = None  # a folder of your own runs, to use instead of the r
 # %%
 import pandas as pd
 
+from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
-from mia.benchmark.runs import load_run, paper_runs
 from mia_book.analysis.summaries import (
     correlation_noise,
     correlations,
@@ -29,6 +29,7 @@ from mia_book.analysis.summaries import (
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.results import CHECKS, by_setting, title_with_scale
 from mia_book.drawing.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.recorded import paper_runs
 
 runs = paper_runs(results)
 

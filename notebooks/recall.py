@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 
 from mia._wording import counted
+from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
-from mia.benchmark.runs import load_run, paper_runs
 from mia_book.analysis.summaries import (
     contrast,
     correlation_noise,
@@ -31,6 +31,7 @@ from mia_book.analysis.summaries import (
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.results import by_setting, recall_curves, summarised
 from mia_book.drawing.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
+from mia_book.recorded import paper_runs
 
 runs = paper_runs(results)
 DRAWN = ["loss", "gradient_norm", "newton", "influence"]

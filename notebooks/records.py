@@ -17,13 +17,14 @@ download: bool = False  # whether to download data sets that are missing
 # %%
 import pandas as pd
 
-from mia.benchmark.runs import load_run, paper_runs
+from mia.benchmark import load_run
 from mia.training.download import DataUnavailableError
 from mia_book import galleries
 from mia_book.analysis.summaries import labelled
 from mia_book.drawing.display import escaped, say, show_figure, show_picture, show_table
 from mia_book.drawing.results import scatter_by_success
 from mia_book.drawing.style import NAMES, panels
+from mia_book.recorded import paper_runs
 
 if count < 1 or score not in ("influence", "newton", "loss", "gradient_norm"):
     raise ValueError(

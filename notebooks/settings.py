@@ -19,12 +19,12 @@ results: str | None = None  # a folder of your own runs, to use instead of the r
 # %%
 import pandas as pd
 
-from mia.benchmark.runs import paper_runs
 from mia.benchmark.settings import paper_settings
 from mia.training.recipe import Recipe
 from mia_book.analysis.summaries import is_reduced, listed
 from mia_book.drawing.display import say, show_table
 from mia_book.drawing.results import by_setting
+from mia_book.recorded import paper_runs
 
 runs = paper_runs(results)
 

@@ -19,10 +19,10 @@ import pandas as pd
 
 from mia._wording import counted, duration, rounded
 from mia.benchmark import load_run
-from mia.benchmark.runs import paper_runs
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.results import by_setting
 from mia_book.drawing.style import GREY, NAMES, ORANGE, RED, panels, shared_legend
+from mia_book.recorded import paper_runs
 from mia_book.studies.operations import operations
 from mia_book.studies.speed import measure_speed
 

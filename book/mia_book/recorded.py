@@ -1,5 +1,6 @@
 """A notebook's long experiment: shown from its recorded run, and run again on request."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,16 @@ import torch
 
 from mia._devices import hardware_name
 from mia.benchmark.runs import Run, load_run, provenance
+from mia.benchmark.settings import paper_settings
+
+
+def paper_runs(results: str | None = None) -> dict[str, Run]:
+    """Return the runs of the paper's eight settings. The record replaces one with no scores."""
+    runs = {name: load_run(name, results=results) for name in paper_settings()}
+    if unscored := [name for name, run in runs.items() if "scores" not in run.tables]:
+        message = f"{results} has no scores for {', '.join(unscored)}, so the record is shown."
+        warnings.warn(message, stacklevel=2)
+    return runs | {name: load_run(name) for name in unscored}
 
 
 def study(name: str, title: str, tables: dict[str, pd.DataFrame], **facts: Any) -> Run:

@@ -45,11 +45,11 @@ class Moments:
 def _variance(count: np.ndarray, squares: np.ndarray, pooled: bool) -> np.ndarray:
     """Return each record's variance, or that over all records if `pooled` or it has one value."""
     if not pooled and count.min() > 1:
-        return np.asarray(squares / (count - 1))
+        return squares / (count - 1)
     freedom = np.maximum(count - 1, 0)
     shared = squares.sum(1, keepdims=True) / np.maximum(freedom.sum(1, keepdims=True), 1)
     own = squares / np.maximum(freedom, 1)
-    return np.asarray(np.where((count > 1) & (not pooled), own, shared))
+    return np.where((count > 1) & (not pooled), own, shared)
 
 
 def lira(
@@ -99,7 +99,6 @@ def lira(
     # Without a floor, a side whose signals are all equal would have no density.
     overall = np.einsum("mr,mr->r", values, values) / len(values) - np.square(values.mean(0))
     floor, blind = np.maximum(1e-12 * overall, 1e-300), np.zeros(values.shape[1], bool)
-    has_gaps = min(side.count.min() for side in sides) <= 1
     for rows in _blocks(values):
         counts, deviations, squares = zip(*(s.fits(rows, leave_out) for s in sides), strict=True)
         variances = [
@@ -113,14 +112,13 @@ def lira(
             z = deviations[0] / np.sqrt(variances[0])
             tail = log_ndtr(-np.abs(z))
             ratios = np.sign(z) * (np.log1p(-np.exp(tail)) - tail)
-        if has_gaps:
-            unknown = np.min(counts, axis=0) == 0
-            ratios, blind = np.where(unknown, 0, ratios), blind | unknown.any(0)
-        values[rows] = ratios  # in place, to spare memory
+        unknown = np.min(counts, axis=0) == 0
+        values[rows] = np.where(unknown, 0, ratios)  # in place, to spare memory
+        blind |= unknown.any(0)
     if blind.any():
         warnings.warn(
             f"{blind.sum()} records lack a member or a non-member among the other models, so some "
             "of their log-ratios are 0, for no evidence. Train more shadow models.",
             stacklevel=2,
         )
-    return np.asarray(values)
+    return values

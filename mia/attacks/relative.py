@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mia.attacks.signals import check_ensemble, record_blocks
+from mia.attacks.signals import check_ensemble
 
 _A_GRID = np.linspace(0, 1, 11)
 _TUNING_MODELS = 8
@@ -23,21 +23,16 @@ def _log_means(
     losses: np.ndarray, used: np.ndarray, leave_out: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the log of each record's mean p over the `used` models, and whether there were any."""
-    log_means, known = np.empty(losses.shape), np.empty(losses.shape, bool)
-    for block in record_blocks(losses.shape):
-        values, weights = losses[:, block].astype(float), used[:, block].astype(float)
-        least, count = values.min(0), weights.sum(0) - leave_out * weights
-        terms = np.exp(np.maximum(least - values, -700)) * weights
-        total = _sum_of_others(terms) if leave_out else terms.sum(0)
-        log_means[:, block] = np.log(np.where(count > 0, total, 1) / np.maximum(count, 1)) - least
-        known[:, block] = count > 0
-    return log_means, known
+    least, count = losses.min(0).astype(float), used.sum(0) - (leave_out & used)
+    terms = np.exp(np.maximum(least - losses, -700)) * used
+    total = _sum_of_others(terms) if leave_out else terms.sum(0)
+    return np.log(np.where(count > 0, total, 1) / np.maximum(count, 1)) - least, count > 0
 
 
 def _offline(log_means: np.ndarray, a: float) -> np.ndarray:
     """Return log((1 + a)/2 × mean + (1 − a)/2)."""
     scaled = log_means + np.log((1 + a) / 2)
-    return np.asarray(np.logaddexp(scaled, np.log((1 - a) / 2)) if a < 1 else scaled)
+    return np.logaddexp(scaled, np.log((1 - a) / 2)) if a < 1 else scaled
 
 
 def _shares_beaten(ratios: np.ndarray, member: np.ndarray, gamma: float) -> np.ndarray:
@@ -58,7 +53,7 @@ def _tuned_a(
         for i, a in enumerate(_A_GRID):
             ratios = -losses[model] - _offline(log_means[model], a)
             merits[model, i] = _shares_beaten(ratios, member, gamma)[member].sum()
-    return np.asarray(_A_GRID[(merits.sum(0) - leave_out * merits).argmax(1)])
+    return _A_GRID[(merits.sum(0) - leave_out * merits).argmax(1)]
 
 
 def rmia(

@@ -16,7 +16,7 @@ _ROWS_PER_JOB = 2**17  # smaller jobs spend their time in Python, which threads 
 def _evidence(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Return the forest's inputs, with a row for each model and record."""
     if outputs.shape[2] > 1:
-        return np.asarray(softmax(outputs, axis=2).reshape(-1, outputs.shape[2]))
+        return softmax(outputs, axis=2).reshape(-1, outputs.shape[2])
     predictions, targets = np.broadcast_arrays(outputs[..., 0], targets)
     errors = predictions - targets
     return np.stack([predictions, targets, errors**2, np.abs(errors)], 2).reshape(-1, 4)
@@ -30,7 +30,7 @@ def _member_chances(forest: RandomForestClassifier, rows: np.ndarray) -> np.ndar
     predict = delayed(forest.set_params(n_jobs=1).predict_proba)
     jobs = [predict(part) for part in np.array_split(rows, -(-len(rows) // _ROWS_PER_JOB))]
     chances = Parallel(-1 if len(jobs) > 1 else 1, require="sharedmem")(jobs)
-    return np.asarray(np.concatenate(chances) @ forest.classes_)
+    return np.concatenate(chances) @ forest.classes_
 
 
 def shokri(

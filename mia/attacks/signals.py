@@ -1,10 +1,8 @@
 """What an attacker reads off a model's outputs, and the checks that all attacks share."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 _CERTAIN = 690  # log-odds that only a probability of 0 gives, among up to a million classes
 
@@ -22,13 +20,12 @@ def _set_apart(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.n
 def margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return each label's log-odds, z_y − logsumexp(other logits), from records × classes."""
     own, rivals = _set_apart(logits, labels)
-    top = rivals.max(0)
-    return np.asarray(own - top - np.log(np.exp(rivals - top).sum(0)))
+    return own - logsumexp(rivals, 0)
 
 
 def residual(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Return y − ŷ, for records × outputs, or for several models at once."""
-    return np.asarray(targets.reshape(len(targets), -1).astype(np.float64) - predictions)
+    return targets.reshape(len(targets), -1).astype(np.float64) - predictions
 
 
 def margin_gradient(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -42,7 +39,7 @@ def residual_direction(predictions: np.ndarray, targets: np.ndarray) -> np.ndarr
     errors = residual(predictions, targets)
     lengths = np.linalg.norm(errors, axis=1, keepdims=True)
     unit = np.full_like(errors, errors.shape[1] ** -0.5)
-    return np.asarray(np.divide(errors, lengths, out=unit, where=lengths > 0))
+    return np.divide(errors, lengths, out=unit, where=lengths > 0)
 
 
 def bounded(margins: np.ndarray) -> np.ndarray:
@@ -76,9 +73,3 @@ def check_ensemble(
             "compute the signal from logits and not from probabilities."
         )
     return values, members.astype(bool, copy=False)
-
-
-def record_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Return ranges of records small enough for all models' values to stay in cache."""
-    size = max(16, 2**16 // shape[0])
-    return (slice(start, start + size) for start in range(0, shape[1], size))

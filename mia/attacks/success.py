@@ -19,7 +19,7 @@ def _fitted_thresholds(scores: np.ndarray, members: np.ndarray, own: bool) -> np
             for side in (~member, member)
         ]
         right[model] = below[0] + member.sum() - below[1]
-    return np.asarray(candidates[(right if own else right.sum(0) - right).argmax(1)])
+    return candidates[(right if own else right.sum(0) - right).argmax(1)]
 
 
 def success_rate(
@@ -45,9 +45,9 @@ def success_rate(
     scores, members = check_ensemble("scores", scores, members)
     if threshold in ("others", "own"):
         cuts = _fitted_thresholds(scores, members, threshold == "own")
-        return np.asarray(((scores > cuts[:, None]) == members).mean(0))
+        return ((scores > cuts[:, None]) == members).mean(0)
     if isinstance(threshold, str) or not np.isfinite(threshold):
         raise ValueError(f'threshold must be a number, "others" or "own", got {threshold!r}.')
     tied = scores == threshold
     right = ((scores > threshold) == members) & ~tied
-    return np.asarray((right.sum(0) + tied.sum(0) / 2) / len(scores))
+    return (right.sum(0) + tied.sum(0) / 2) / len(scores)

@@ -65,7 +65,7 @@ def _joined(
     members: Labelled, inputs: Inputs | None, metadata: Metadata
 ) -> tuple[Labelled, Copies | None]:
     """Return the members with each person's records, or each record's copies, as one unit."""
-    if inputs is None and (layer := members.reading.layer):
+    if inputs is None and (layer := members.layer):
         inputs = Inputs(row_digests(layer.features), layer.features)
     if metadata.person is not None or inputs is None:
         return members.of_people(metadata.person), None
@@ -99,7 +99,7 @@ def _facts(
 
 def _first_estimate(job: Job, members: Labelled, attacked: Attack | None) -> Estimate:
     """Return what the user's model shows by itself."""
-    if layer := members.reading.layer:
+    if layer := members.layer:
         scores = job.last_layer(members)
         is_unfitted = any(note.direction == Direction.TOO_LOW for note in scores.notes)
         if not (layer.learned_by or is_unfitted):

@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,7 +37,7 @@ def obstacle_to_refits(job: Job) -> str:
 def signal_reader(job: Job, members: Labelled) -> Callable[[Any], np.ndarray]:
     """Return a function from a model to all that an attack watches of every record."""
     # It is sent to other processes, so it must not hold the job's model or the holdout.
-    reader = replace(job.reader.for_others_like(job.model), initial=None)
+    reader = job.reader.for_others_like(job.model)
     task, classes, records = members.task, members.classes, job.records
     has_trainer = bool(job.options.train)
 

@@ -86,7 +86,7 @@ class Refits:
         # A model that knows a class of one must have been trained on that one.
         estimate.records.loc[self._alone[members.units], list(UNKNOWN)] = 1.0
         estimate.units.loc[self._alone, list(UNKNOWN)] = 1.0
-        if members.reading.layer or isinstance(members, UserSignal):
+        if members.layer or isinstance(members, UserSignal):
             return estimate
         is_out = (counts == counts.min(0))[:, members.units, None]
         outside = members.bounded(signals).mean(0, where=is_out)

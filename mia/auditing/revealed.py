@@ -38,7 +38,7 @@ def _lone(
     job: Job, members: Labelled, table: Any, held: list[Any], inner: dict[int, Any]
 ) -> np.ndarray:
     """Mark the records with a class, a category or a word of their own that the model knows."""
-    model, layer, units = job.model, members.reading.layer, members.units
+    model, layer, units = job.model, members.layer, members.units
     is_released = job.options.release == "model"
     is_revealed = np.zeros(len(units), bool)
 
@@ -56,7 +56,7 @@ def _lone(
             is_revealed |= columns(lambda rows: rows @ weight.T, layer.features)
         if (trained := trained_columns(model, table)) is not None:
             is_revealed |= columns(lambda rows: rows @ trained.T, table)
-        return np.asarray(is_revealed | lone_embeddings(model, members))
+        return is_revealed | lone_embeddings(model, members)
     if isinstance(members, Classification):
         is_revealed |= alone(strata(members))[units]
     inputs, final = members.reading.inputs(), parts(model)[1]
@@ -87,7 +87,7 @@ def revealing_reasons(job: Job, members: Labelled, table: Any) -> np.ndarray:
     if job.options.release == "model":
         # An embedding's row is a category's, though it may be the last layer's whole input.
         looks_up = isinstance(model, nn.Module) and embedding_tables(model)
-        layer = members.reading.layer
+        layer = members.layer
         features = [layer.features] if layer and not looks_up else []
         stored = stored_rows(held, table, [*inner.values(), *features], count)
     return np.select([stored, _lone(job, members, table, held, inner)], [STORED, LONE], "").astype(

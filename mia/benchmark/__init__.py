@@ -1,15 +1,6 @@
 """The paper's experiment: train ensembles, attack them, and compare the scores with the attacks."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from mia._lazy import lazy_names
-from mia.benchmark.runs import Run, load_run
-
-if TYPE_CHECKING:
-    from mia.benchmark.api import run_benchmark
-    from mia.benchmark.own_score import Target, evaluate_score
-
-__all__ = ["Run", "Target", "evaluate_score", "load_run", "run_benchmark"]
-__getattr__ = lazy_names(
-    __name__, {"Target": "own_score", "evaluate_score": "own_score", "run_benchmark": "api"}
-)
+# The stub beside this file lists the names. Each is imported on first use, as PyTorch is slow to.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mia.attacks.metrics import Ranking, chance_in_top
+from mia.attacks.metrics import chance_in_top, spearman, top_k_recall
 
 TABLE_PERCENTS = ((1, 5), (0.1, 0.1), (1, 1), (5, 5))  # of the truth, and of the score
 CURVE_PERCENTS = tuple((p, p) for p in (0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10, 20, 30, 50, 100))
@@ -16,16 +17,13 @@ SHOWN_SCORES = ["loss", "gradient_norm", "influence", "newton"]
 
 Tables = dict[str, pd.DataFrame]
 # For one target's members: by attack and score, the truth and the ranking that is held against it.
-Pairs = Mapping[tuple[str, str], tuple[Ranking, Ranking]]
+Pairs = Mapping[tuple[str, str], tuple[Any, Any]]
 
 
 def score_pairs(truths: pd.DataFrame, scores: pd.DataFrame) -> Pairs:
     """Pair every attack's success rates with every score, on the records that `scores` indexes."""
-    attacks, ranked = (
-        {str(name): Ranking(column.to_numpy()) for name, column in table.items()}
-        for table in (truths.loc[scores.index], scores)
-    )
-    return {(a, s): (attacks[a], ranked[s]) for a, s in product(attacks, ranked)}
+    truths = truths.loc[scores.index]
+    return {(a, s): (truths[a], scores[s]) for a, s in product(truths, scores)}
 
 
 def ranking_tables(targets: Iterable[Pairs]) -> Tables:
@@ -34,11 +32,11 @@ def ranking_tables(targets: Iterable[Pairs]) -> Tables:
     rows: dict[str, list[tuple[object, ...]]] = {"recall": [], "curves": [], "spearman": []}
     for target, pairs in enumerate(targets):
         for (attack, score), (truth, ranking) in pairs.items():
-            rows["spearman"].append((attack, score, target, truth.correlation(ranking)))
+            rows["spearman"].append((attack, score, target, spearman(truth, ranking)))
             curve = CURVE_PERCENTS if score in drawn else ()
             for name, percents in (("recall", TABLE_PERCENTS), ("curves", curve)):
                 for top, within in percents:
-                    recall = truth.recall(ranking, top / 100, within / 100)
+                    recall = top_k_recall(truth, ranking, top / 100, within / 100)
                     rows[name].append((attack, score, target, top, within, recall))
     tables = {}
     for name, entries in rows.items():

@@ -143,17 +143,15 @@ class Experiment:
         """Return the run's tables, each target's scores, and the manifest's facts about them."""
         ensemble, tables = self.ensemble, Tables()
         scored, facts, laws = [], [], []
-        with progress("Scoring targets", len(targets), "model") as bar:
-            for number, trained in enumerate(targets):
-                target = open_target(ensemble, number, trained, self.device)
-                table, fact = target.scores(self.ridge)
-                law, rankings = target.exposure()
-                if number == 0 and ensemble.data.classes > 2:
-                    tables["kronecker"] = pd.DataFrame([target.kronecker_agreement()])
-                scored.append(table.assign(**rankings))
-                facts.append(fact)
-                laws.append(law)
-                bar.update()
+        for number, trained in enumerate(progress("Scoring", None, "model", iterable=targets)):
+            target = open_target(ensemble, number, trained, self.device)
+            table, fact = target.scores(self.ridge)
+            law, rankings = target.exposure()
+            if number == 0 and ensemble.data.classes > 2:
+                tables["kronecker"] = pd.DataFrame([target.kronecker_agreement()])
+            scored.append(table.assign(**rankings))
+            facts.append(fact)
+            laws.append(law)
         tables |= compare(truth, scored)
         tables["scores"] = scored[0][SHOWN_SCORES].astype("float32").reset_index()
         if (attack := law_attack(ensemble)) in truth["asr"]:

@@ -100,7 +100,6 @@ def full_influence(
     damping: float = DAMPING,
     tolerance: float = 1e-2,
     most_iterations: int = 50,
-    products_at_once: int = 1,
 ) -> Influence:
     """Return ∇ℓᵢᵀ (H + damping × I)⁻¹ ∇ℓᵢ, with H the mean loss's Hessian on `hessian_records`.
 
@@ -109,10 +108,7 @@ def full_influence(
     network.eval()
 
     def products(vectors: torch.Tensor) -> torch.Tensor:
-        if products_at_once == 1:
-            return torch.stack([product(vector) for vector in vectors])
-        images: torch.Tensor = torch.vmap(product, chunk_size=products_at_once)(vectors)
-        return images
+        return torch.stack([product(vector) for vector in vectors])
 
     for gauss_newton in (False, True):
         sample = inputs[hessian_records], targets[hessian_records]

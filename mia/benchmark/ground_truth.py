@@ -1,15 +1,12 @@
 """The tables of a run that depend on its shadows, and on no target's weights."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 
-from mia.attacks import lira, success_rate
+from mia.attacks import lira, success_rate, top_k_recall
 from mia.attacks.likelihood_ratio import Moments
-from mia.attacks.metrics import Ranking
 from mia.benchmark.comparison import OTHER_HALF, SECOND_SET, Tables, ranking_tables
 from mia.benchmark.own_attack import Attack
 from mia.benchmark.prediction import PRINTED_FPR
@@ -51,16 +48,14 @@ def threshold_power(signals: np.ndarray, members: np.ndarray, fpr: float) -> np.
     for row in (np.floor(rank), np.ceil(rank)):
         passed = members & (signals > descending[row.astype(int), each])
         rates.append(passed.sum(0) / np.maximum(members.sum(0), 1))
-    return np.asarray(rates[0] + rank % 1 * (rates[1] - rates[0]))
+    return rates[0] + rank % 1 * (rates[1] - rates[0])
 
 
 def _attacks_table(shadows: Shadows, fitted: Mapping[str, np.ndarray]) -> pd.DataFrame:
     """Return mean success with all attacks treated alike, and its standard error against LiRA's."""
     protocols = {
         "left out": {name: fitted[name] for name in (*_COMPARED, *shadows.own) if name in fitted},
-        "in-sample": shadows.each(
-            partial(shadows.success, in_sample=True), [n for n in _IN_THE_PAPER if n in fitted]
-        ),
+        "in-sample": {n: shadows.success(n, in_sample=True) for n in _IN_THE_PAPER if n in fitted},
     }
     rows = [
         (protocol, name, each.mean(), (each - rates["lira"]).std(ddof=1) / np.sqrt(len(each)))
@@ -91,11 +86,11 @@ def _worth_table(
     rows = []
     counts = [count for count in (16, 32, 64, 125, 250, 500) if count < rivals.stop] + [rivals.stop]
     for attack, truth in truths.items():
-        signals, wanted = rivals.signal(attack), [Ranking(truth[own]) for own in targets]
-        jobs = (delayed(_rankings)(signals[:count], rivals.members[:count]) for count in counts)
-        for count, rankings in zip(counts, Parallel(-1, require="sharedmem")(jobs), strict=True):
+        signals = rivals.signal(attack)
+        for count in counts:
+            rankings = _rankings(signals[:count], rivals.members[:count])
             rows += [
-                (attack, name, count, i, wanted[i].recall(Ranking(values[own]), 0.01, 0.05))
+                (attack, name, count, i, top_k_recall(truth[own], values[own]))
                 for name, values in rankings.items()
                 for i, own in enumerate(targets)
             ]
@@ -108,7 +103,7 @@ def attack_shadows(
     """Return the ground truth, how well other shadows recover it, and each attack's seconds."""
     count, targets = setting.shadows, list(ensemble.members("target", setting.targets))
     first, attacks = Shadows(ensemble, "shadow", 0, count, own), [*attacks, *own]
-    outcomes = first.each(first.outcome, attacks)
+    outcomes = {attack: first.outcome(attack) for attack in attacks}
     truths = {attack: outcome["asr"] for attack, outcome in outcomes.items()}
     roc = {attack: outcome["tpr"] for attack, outcome in outcomes.items()}
     tables = {"roc": pd.DataFrame({"fpr": FALSE_POSITIVE_RATES, **roc})}
@@ -122,12 +117,10 @@ def attack_shadows(
     else:
         ends = (0, count // 2), (count // 2, count)
         check, sets = OTHER_HALF, [Shadows(ensemble, "shadow", *half, own) for half in ends]
-    rates = [shadows.each(shadows.success, attacks) for shadows in sets]
-    one, other = (truths, *rates) if check == SECOND_SET else rates
-    agreement = {attack: [one[attack], other[attack]] for attack in attacks}
+    agreement = {a: [truths[a], *(shadows.success(a) for shadows in sets)][-2:] for a in attacks}
     if counts["check"] > count:
         deep = Shadows(ensemble, "check", 0, counts["check"])
-        deep_truths = deep.each(deep.success, [a for a in attacks if a in ("lira", "lira-signed")])
+        deep_truths = {a: deep.success(a) for a in attacks if a in ("lira", "lira-signed")}
         del deep
         rivals = Shadows(ensemble, "shadow", 0, counts["shadow"])
         tables["worth"] = _worth_table(rivals, deep_truths, targets)
@@ -135,8 +128,7 @@ def attack_shadows(
             truths[f"{attack}-deep"], agreement[f"{attack}-deep"] = truth, [truth, truths[attack]]
     tables["asr"] = pd.DataFrame(truths).rename_axis("record").reset_index()
     cases = (
-        {(a, check): (Ranking(x[rows]), Ranking(y[rows])) for a, (x, y) in agreement.items()}
-        for rows in targets
+        {(a, check): (x[rows], y[rows]) for a, (x, y) in agreement.items()} for rows in targets
     )
     return tables | ranking_tables(cases), {a: float(o["seconds"]) for a, o in outcomes.items()}
 

@@ -13,7 +13,7 @@ from mia._devices import device_seconds, free_bytes, resolve_device
 from mia.benchmark import full_influence as solvers
 from mia.benchmark.settings import Setting
 from mia.training.ensemble import Ensemble
-from mia.training.grouping import fitting_on_gpu, record_bytes
+from mia.training.grouping import record_bytes
 from mia.training.networks import build, restore
 from mia.training.recipe import ModelId
 from mia.training.store import Trained, read_arrays, write_arrays
@@ -35,20 +35,6 @@ def samples(model: ModelId, pool: int, sizes: Sequence[int]) -> list[np.ndarray]
     """Draw a target's members: one sample of each size, where a larger extends a smaller."""
     members, generator = np.flatnonzero(model.members(pool)), model.generator("influence")
     return [np.sort(generator.permutation(members)[:size]) for size in sizes]
-
-
-def products_at_once(
-    trainer: RecipeTrainer, network: nn.Module, hessian_records: int, device: torch.device
-) -> int:
-    """Return how many Hessian-vector products to batch: as many as fit for an MLP on a GPU, else
-    one.
-
-    `torch.vmap` cannot batch the second derivatives of cuDNN's convolutions.
-    """
-    if device.type != "cuda" or trainer.recipe.model != "mlp":
-        return 1
-    # A product holds each activation's tangent, forward and backward.
-    return fitting_on_gpu(3 * hessian_records * record_bytes(network, trainer.data), device)
 
 
 def sketch_bytes(network: nn.Module, records: int, rank: int) -> int:
@@ -90,7 +76,6 @@ def _sample(
     data, device, rank = trainer.data, resolve_device(trainer.device), sizes[2]
     records, for_hessian = samples(model, len(data.targets), sizes[:2])
     network = restore(trainer.recipe, data, weights)
-    at_once = products_at_once(trainer, network, len(for_hessian), device)
     per_record = _GRAPH_COPIES * record_bytes(network, data)
     arguments = network.to(device), *data.tensors(device), records, for_hessian
     began = device_seconds(device)
@@ -104,7 +89,7 @@ def _sample(
             "gauss_newton": True,
         }
     else:
-        result = solvers.full_influence(*arguments, products_at_once=at_once)._asdict()
+        result = solvers.full_influence(*arguments)._asdict()
     result["seconds"] = (device_seconds(device) - began) / len(records)
     columns = {"record": records, "full_influence": result.pop("values"), **result}
     return {name: np.broadcast_to(column, len(records)) for name, column in columns.items()}

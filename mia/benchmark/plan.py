@@ -11,7 +11,6 @@ import torch
 
 from mia._devices import median_seconds
 from mia._extras import require
-from mia.attacks import lira
 from mia.benchmark.experiment import Experiment
 from mia.benchmark.ground_truth import model_counts
 from mia.benchmark.influence_samples import expected_products, needed_memory
@@ -29,12 +28,6 @@ _BACKBONE_MEGABYTES = {
     "google-bert/bert-base-uncased": 441,
 }
 _BACKBONE_SAMPLE = 128
-# The work of each thing, in units of one guess by LiRA, from a profile of the attacks.
-_PER_GUESS = 6  # by any attack but Shokri's, with its check by other shadows
-_PER_FOREST_GUESS = 250
-_PER_FOREST_ROW = 2e4  # that the forests are fitted on
-_PER_CLASS = 6e7  # for setting up its forests
-_PER_SCORED_RECORD = 1e3
 
 
 class Cost(NamedTuple):
@@ -90,36 +83,12 @@ def training_rates(trainer: RecipeTrainer, count: int) -> tuple[float, float]:
     return max(one - epoch, 0), epoch / (len(data.targets) // 2)
 
 
-def _attacking(experiment: Experiment, models: int) -> float:
-    """Estimate the seconds to attack `models` shadows, and to compare the scores with that."""
-    setting, dataset = experiment.setting, experiment.ensemble.dataset
-    signals = np.random.default_rng(0).normal(size=(200, 2000))
-    unit = median_seconds(lambda: lira(signals, signals[::-1] > 0)) / signals.size
-    guesses = setting.shadows * len(dataset)
-    shared = _PER_GUESS * (guesses * len(experiment.attacks) + models * len(dataset) / 2)
-    alone = _PER_SCORED_RECORD * setting.targets * len(dataset) / 2
-    if "shokri" in experiment.attacks:
-        shared += _PER_FOREST_GUESS * guesses + _PER_FOREST_ROW * min(guesses / 2, 50_000)
-        alone += _PER_CLASS * max(len(dataset.class_names), 1)
-    return unit * (alone + shared / torch.get_num_threads())
-
-
-def _scoring(features: int, data: Encoded, device: torch.device) -> float:
-    """Return seconds for one target's Hessians, at this device's rate for float64 products."""
-    matrix = torch.ones(1024, 1024, dtype=torch.float64, device=device)
-    each = median_seconds(lambda: matrix @ matrix) / (2 * 1024**3)
-    side = (features + 1) * max(data.classes - 1, 1)
-    return 10 * each * side**2 * (len(data.targets) / 2 + side)  # about ten passes over them
-
-
 def cost(experiment: Experiment, rescore: bool = False) -> Cost:
-    """Forecast roughly the time and disk on this machine, without the models that are stored."""
-    if rescore:  # only the targets are trained and scored
-        experiment = replace(
-            experiment, attacks=[], setting=replace(experiment.setting, influence_sample=0)
-        )
+    """Forecast roughly the disk, and the time of training and influence, less what is stored."""
     setting, lacking = experiment.setting, experiment.lacking()
-    lacking |= {"shadow": 0, "check": 0} if rescore else {}
+    if rescore:  # only the targets are trained and scored
+        setting = replace(setting, influence_sample=0)
+        lacking |= {"shadow": 0, "check": 0}
     (data, seconds), recipe = _encoded(experiment), setting.recipe
     trainer = RecipeTrainer(recipe, data, str(experiment.device))
     for role, count in model_counts(setting).items():
@@ -135,6 +104,5 @@ def cost(experiment: Experiment, rescore: bool = False) -> Cost:
     seen = models * pool * (recipe.epochs / 2 + 1 / 3)
     seen += lacking["target"] * pool * recipe.epochs / 6
     seen += 2 * expected_products(setting, pool // 2) * min(setting.hessian_sample, pool // 2)
-    seconds += models * setup + seen * each + _attacking(experiment, models)
-    seconds += setting.targets * _scoring(weights["head.weight"].shape[1], data, experiment.device)
+    seconds += models * setup + seen * each
     return Cost(seconds, size / 1e6, needed_memory(setting, experiment.ensemble))

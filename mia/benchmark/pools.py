@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mia.auditing.tables.cells import NeedsFlag
 from mia.auditing.tables.design import design
 from mia.auditing.tables.table import read_table
 from mia.benchmark.settings import Setting, is_table, load_setting, make_setting, setting_name
@@ -27,8 +26,8 @@ def _table_dataset(path: Path, target: str | None, task: str) -> Dataset:
     no_flags = " A benchmark has no such flag: save the table as Parquet, with the types you mean."
     try:
         inputs = design(table := read_table(path, target, task=task)).toarray()
-    except NeedsFlag as error:
-        raise ValueError(f"{error}{no_flags}") from error
+    except ValueError as error:
+        raise ValueError(f"{error}{no_flags if ' --' in str(error) else ''}") from error
     notes = " ".join(map(str, table.notes))
     if any("--" in note.remedy for note in table.notes):
         notes += no_flags

@@ -178,18 +178,6 @@ def load_run(
     return Run(manifest, tables)
 
 
-def paper_runs(results: str | os.PathLike[str] | None = None) -> dict[str, Run]:
-    """Return the runs of the paper's eight settings. The record replaces one with no scores."""
-    present = [name for name in paper_settings() if _find(name, None, results)]
-    runs = {name: load_run(name, results=results) for name in present}
-    if unscored := [name for name, run in runs.items() if "scores" not in run.tables]:
-        message = (
-            f"{results} has no scores for {', '.join(unscored)}, so the recorded run is shown."
-        )
-        warnings.warn(message, stacklevel=2)
-    return runs | {name: load_run(name) for name in unscored}
-
-
 def differences(run: Run, recorded: Run, tolerance: float) -> list[str]:
     """List how `run` departs from `recorded`: in what was run, or by over `tolerance`.
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from mia._files import PACKAGE
 from mia.attacks import lira, rmia, shokri, success_rate, tpr_at_fpr
@@ -71,10 +70,10 @@ class Shadows:
 
     def _losses(self) -> np.ndarray:
         if self.ensemble.dataset.class_names:
-            return np.asarray(np.logaddexp(0, -self.signed))
+            return np.logaddexp(0, -self.signed)
         # Scaled as a Gaussian likelihood, so that y's unit cancels.
         squares = np.square(self.signed)
-        return np.asarray(squares / (2 * squares.mean() or 1))
+        return squares / (2 * squares.mean() or 1)
 
     def scores(self, attack: str, in_sample: bool = False) -> tuple[np.ndarray, float | str]:
         """Return the attack's score for each model and record, and its threshold.
@@ -99,18 +98,6 @@ class Shadows:
             return scores, "own"
         return scores, 0.0 if attack.startswith("lira") and online else "others"
 
-    def each(self, measure: Callable[[str], Any], attacks: list[str]) -> dict[str, Any]:
-        """Apply `measure` to the attacks side by side, and to Shokri's alone on all cores."""
-        if attacks:
-            _ = self.signed, self.members  # loaded once, and outside any attack's time
-        together = [attack for attack in attacks if attack != "shokri"]
-        results = Parallel(-1, require="sharedmem")(map(delayed(measure), together))
-        by_attack = dict(zip(together, results, strict=True))
-        return {
-            attack: by_attack[attack] if attack in by_attack else measure(attack)
-            for attack in attacks
-        }
-
     def _cached(self, key: list[Any], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         if key[0] in self.own:  # nothing shows when a user's function has changed
             return compute()
@@ -128,17 +115,17 @@ class Shadows:
             scores, threshold = self.scores(attack, in_sample)
             return {"asr": success_rate(scores, self.members, threshold=threshold)}
 
-        return np.asarray(self._cached([attack, in_sample], compute)["asr"])
+        return self._cached([attack, in_sample], compute)["asr"]
 
     def outcome(self, attack: str) -> dict[str, Any]:
         """Return ``asr``, the same at a ``fitted`` threshold, the ``tpr`` curve and ``seconds``."""
 
         def compute() -> dict[str, Any]:
-            clock = time.process_time if attack == "shokri" else time.thread_time  # see `each`
-            began = clock()
+            _ = self.signed, self.members  # loaded outside the attack's time
+            began = time.process_time()
             scores, threshold = self.scores(attack)
             rates = fitted = success_rate(scores, self.members, threshold=threshold)
-            seconds = clock() - began
+            seconds = time.process_time() - began
             if not isinstance(threshold, str):
                 fitted = success_rate(scores, self.members, threshold="others")
             some = slice(max(2, _GUESSES_IN_ROC // scores.shape[1]))

@@ -97,6 +97,7 @@ def run_all(choices: Choices, client: Any, options: Namespace, root: Path) -> No
         store = experiment.ensemble.store
         free = shutil.disk_usage(nearest_existing(store)).free / 1e6
         print(f"In all about {duration(seconds)}, and {needed:,.0f} MB of disk in {store}.")
+        print("The attacks and the scores take further time.")
         if needed > free:
             raise OSError(
                 f"{store} has only {free:,.0f} MB free. Name another folder with --store."

@@ -6,7 +6,6 @@ import os
 from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +13,6 @@ from mia._extras import require
 from mia.cli.parser import COMMANDS, command_help
 
 NOT_PASSED = 3
-# The benchmarks that are no setting: the book's module that measures each, and its options.
-_MEASUREMENTS = {
-    "speed": ("speed", "device"),
-    "cost": ("cost", "device"),
-    "audits": ("audit_cost",),
-    "people": ("people_accuracy",),
-    "gate": ("gate_accuracy", "store"),
-    "language": ("language_accuracy",),
-    "ranking": ("ranking_accuracy", "store"),
-    "sketch": ("sketch_accuracy", "store"),
-}
 
 
 def _check_outputs(paths: list[Path], inputs: list[Path], *suffixes: str) -> None:
@@ -165,12 +153,11 @@ def benchmark(options: Namespace) -> None:
     from mia.benchmark.choices import Choices
     from mia.benchmark.runs import destination
     from mia.cli.benchmarking import prepared, run_all, run_one
+    from mia_book.studies import STUDIES, measure
 
     root = destination(options.out, options.record)
-    if options.setting in _MEASUREMENTS:
-        module, *arguments = _MEASUREMENTS[options.setting]
-        measure = getattr(import_module(f"mia_book.studies.{module}"), f"measure_{options.setting}")
-        print(f"Saved {measure(*(getattr(options, name) for name in arguments)).save(root)}")
+    if options.setting in STUDIES:
+        print(f"Saved {measure(options).save(root)}")
         return
     choices = Choices(
         scale=options.scale,

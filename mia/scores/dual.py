@@ -18,7 +18,7 @@ import torch
 from sklearn.utils.extmath import safe_sparse_dot
 
 from mia._arrays import slices
-from mia.scores.hessian import LEAST_SLACK, Blocks, Spread
+from mia.scores.hessian import ScalarHessian, Spread
 from mia.scores.problem import Chunk, Problem
 
 MOST_RECORDS = 32_768
@@ -47,10 +47,11 @@ def _check_memory(count: int, bytes_per_pair: float) -> None:
         )
 
 
-class DualHessian:
+class DualHessian(ScalarHessian):
     """Regression, and two classes as the difference of their logits. The ridge must be above 0."""
 
     chunk_size: int | None = _ROWS
+    _problem: WideProblem
 
     def __init__(self, problem: WideProblem, ridge: float) -> None:
         count, rows = len(problem.records), problem.wide
@@ -73,15 +74,9 @@ class DualHessian:
             matrix.addr_(pulled, pulled, alpha=-1 / float(root @ pulled))
         self._inverse = matrix
 
-    def coordinates(self, vectors: torch.Tensor) -> torch.Tensor:
-        return vectors[:, 1:] if self._problem.classes else vectors
-
-    def blocks(self, chunk: Chunk, vectors: torch.Tensor) -> Blocks:
+    def _block(self, chunk: Chunk) -> torch.Tensor:
         own = (1 - self._ridge * self._inverse.diagonal()[chunk.rows]).clamp_min(0)
-        block = own / self._root[chunk.rows].square()
-        leverage = (chunk.weight * chunk.loss.mean_curvature * block).clamp_max(1 - LEAST_SLACK)
-        corrected, block = vectors / (1 - leverage)[:, None, None], block[:, None, None]
-        return Blocks(leverage, corrected, block * vectors, block * corrected)
+        return own / self._root[chunk.rows].square()
 
     def solve(self, gradient: torch.Tensor) -> torch.Tensor:
         rows, root, free = self._problem.wide, self._root.numpy()[:, None], self._problem.intercept
@@ -100,8 +95,7 @@ class DualHessian:
         hat = -self._ridge * self._inverse
         hat.diagonal().add_(1)
         values, vectors = torch.linalg.eigh(hat)
-        factor: torch.Tensor = vectors.mul_(values.clamp_min(0).sqrt()).div_(self._root[:, None])
-        return factor
+        return vectors.mul_(values.clamp_min(0).sqrt()).div_(self._root[:, None])
 
     def whitened(self, chunk: Chunk) -> torch.Tensor:
         return self._factor[chunk.rows, None]

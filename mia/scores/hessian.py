@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from mia.scores.linalg import Gram, factorize, inverse_of_lower, times_lower
+from mia.scores.linalg import factorize, weighted_gram
 from mia.scores.problem import Chunk, Problem
 
 LEAST_SLACK = 1e-12  # 1 − leverage is rounding error below this
@@ -51,10 +51,8 @@ class Hessian(Protocol):
 
 def feature_gram(problem: Problem) -> torch.Tensor:
     """Return Σᵢ sᵢ w̄ᵢ xᵢxᵢᵀ, with w̄ the mean of W's diagonal."""
-    gram = Gram(problem.width, problem.device)
-    for chunk in problem.chunks("Feature covariance"):
-        gram.add(chunk.design, chunk.weight * chunk.loss.mean_curvature)
-    return gram.total()
+    chunks = problem.chunks("Feature covariance")
+    return weighted_gram((c.design, c.weight * c.loss.mean_curvature) for c in chunks)
 
 
 class Whitening:
@@ -62,11 +60,9 @@ class Whitening:
 
     def __init__(self, gram: torch.Tensor, penalty: torch.Tensor) -> None:
         self.factor, self.jitter = factorize(gram + penalty.diag())
-        # Products run at the processor's full rate, and triangular solves at about half.
-        self._inverse = inverse_of_lower(self.factor)
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        return times_lower(self._inverse, rows.T).T
+        return torch.linalg.solve_triangular(self.factor, rows.T, upper=False).T
 
 
 class ScalarHessian:
@@ -83,8 +79,11 @@ class ScalarHessian:
     def coordinates(self, vectors: torch.Tensor) -> torch.Tensor:
         return vectors[:, 1:] if self._problem.classes else vectors
 
+    def _block(self, chunk: Chunk) -> torch.Tensor:
+        return self._whiten(chunk.design).square_().sum(1)
+
     def blocks(self, chunk: Chunk, vectors: torch.Tensor) -> Blocks:
-        block = self._whiten(chunk.design).square_().sum(1)
+        block = self._block(chunk)
         leverage = (chunk.weight * chunk.loss.mean_curvature * block).clamp_max(1 - LEAST_SLACK)
         corrected = vectors / (1 - leverage)[:, None, None]
         block = block[:, None, None]
@@ -98,16 +97,14 @@ class ScalarHessian:
 
     def sandwich(self, pulls: Iterable[tuple[Chunk, torch.Tensor]]) -> Spread:
         # Several outputs share one variance, as if their noise were alike.
-        gram = Gram(self._problem.width, self._problem.device)
-        for chunk, pull in pulls:
-            gram.add(chunk.design, pull.square().mean(1))
+        gram = weighted_gram((chunk.design, pull.square().mean(1)) for chunk, pull in pulls)
         # With C = RRᵀ the sum is ‖RᵀH⁻¹x‖², which cannot come out negative.
-        pulled = gram.total().diagonal() > 0
-        root = self.solve(factorize(gram.total())[0] * pulled)
+        pulled = gram.diagonal() > 0
+        root = self.solve(factorize(gram)[0] * pulled)
 
         def spread(chunk: Chunk, vectors: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
             lengths = torch.linalg.vector_norm(chunk.design @ root, dim=1)
-            result: torch.Tensor = lengths.square()[:, None] * vectors.square().sum(1)
+            result = lengths.square()[:, None] * vectors.square().sum(1)
             return result - own.square() / vectors.shape[1]
 
         return spread

@@ -109,16 +109,8 @@ class Chunk:
     def design(self) -> torch.Tensor:
         """The features measured from the origin, after a column of ones for the intercept."""
         problem = self.problem
-        features = problem.records.features[self.rows]
-        if not isinstance(features, torch.Tensor):
-            if features.dtype.isnative and features.flags.writeable and min(features.strides) > 0:
-                features = torch.from_numpy(features)
-            else:
-                features = read(features, slice(None))
-        design = problem.origin.new_empty(len(features), problem.width)
-        design[:, 0] = 1
-        design[:, int(problem.intercept) :].copy_(features).sub_(problem.origin)
-        return design
+        features = read(problem.records.features, self.rows, problem.device).sub_(problem.origin)
+        return torch.nn.functional.pad(features, (int(problem.intercept), 0), value=1)
 
     @cached_property
     def weight(self) -> torch.Tensor:
@@ -150,5 +142,4 @@ class Chunk:
         features = read(self.problem.records.features, self.rows, self.problem.device)
         gradient = self.loss.gradient[:, int(self.problem.one_logit) :]
         lengths = (features.square_().sum(1) + self.problem.intercept).sqrt()
-        norms: torch.Tensor = self.loss.scale * gradient.norm(dim=1) * lengths
-        return norms
+        return self.loss.scale * gradient.norm(dim=1) * lengths

@@ -9,12 +9,9 @@ from functools import cached_property
 
 import torch
 
-from mia._arrays import slices
 from mia.scores.hessian import LEAST_SLACK, Blocks, Spread, Whitening
 from mia.scores.linalg import Grams, QuadraticForms, factorize, pair_numbers
 from mia.scores.problem import Chunk, Problem
-
-_CELLS_IN_CACHE = 2**17
 
 
 class SoftmaxHessian:
@@ -75,30 +72,21 @@ class SoftmaxHessian:
         return vectors[:, self._kept]
 
     def blocks(self, chunk: Chunk, vectors: torch.Tensor) -> Blocks:
-        packed = self._forms(self._whiten(chunk.design))
+        block = self._forms(self._whiten(chunk.design))[:, self._numbers]
         probabilities = self.coordinates(chunk.cross_entropy.probabilities)
         variances = chunk.weight[:, None] * self.coordinates(chunk.cross_entropy.variances)
         weighted = chunk.weight[:, None] * probabilities
-        size = max(1, _CELLS_IN_CACHE // self._free**2) if packed.is_cpu else len(packed)
-        parts = []
-        for rows in slices(len(packed), size):
-            block = packed[rows].gather(1, self._numbers.view(1, -1).expand(len(packed[rows]), -1))
-            block = block.unflatten(1, self._numbers.shape)
-            negated = weighted[rows, :, None] * probabilities[rows, None]  # −sW
-            negated.diagonal(dim1=1, dim2=2).copy_(-variances[rows])
-            slack = (block @ negated).mT  # column-major, as the solver wants it
-            leverage = -slack.diagonal(dim1=1, dim2=2).sum(1)
-            slack.diagonal(dim1=1, dim2=2).add_(1 + LEAST_SLACK)
-            corrected = torch.linalg.solve_ex(slack, vectors[rows]).result
-            parts.append((leverage, corrected, block @ vectors[rows], block @ corrected))
-        return Blocks(*(torch.cat(part) for part in zip(*parts, strict=True)))
+        negated = weighted[..., None] * probabilities[:, None]  # −sW
+        negated.diagonal(dim1=1, dim2=2).copy_(-variances)
+        slack = (block @ negated).mT  # column-major, as the solver wants it
+        leverage = -slack.diagonal(dim1=1, dim2=2).sum(1)
+        slack.diagonal(dim1=1, dim2=2).add_(1 + LEAST_SLACK)
+        corrected = torch.linalg.solve_ex(slack, vectors).result
+        return Blocks(leverage, corrected, block @ vectors, block @ corrected)
 
     def solve(self, gradient: torch.Tensor) -> torch.Tensor:
         whitened = (self._inverse @ self._whiten(gradient.T).flatten()).view(self._free, -1)
-        step: torch.Tensor = torch.linalg.solve_triangular(
-            self._whiten.factor.T, whitened.T, upper=True
-        )
-        return step
+        return torch.linalg.solve_triangular(self._whiten.factor.T, whitened.T, upper=True)
 
     @cached_property
     def _root(self) -> torch.Tensor:
@@ -117,11 +105,7 @@ class SoftmaxHessian:
         middle = self._dense(grams.total()).view_as(self._inverse)
         del grams
         middle = self._inverse @ middle
-        # Only the blocks on and below the diagonal are read, so the others are not computed.
-        width = self._problem.width
-        for rows in slices(len(middle), width * max(1, 512 // width)):
-            middle[rows, : rows.stop] = middle[rows] @ self._inverse[:, : rows.stop]
-        forms = self._quadratic_forms(middle)
+        forms = self._quadratic_forms(middle @ self._inverse)
 
         def spread(chunk: Chunk, vectors: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
             packed = forms(self._whiten(chunk.design)).T * (1 + (first != second))[:, None]

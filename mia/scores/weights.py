@@ -5,7 +5,7 @@ import warnings
 import torch
 
 from mia._arrays import as_matrix, check_finite, read
-from mia.scores.linalg import Gram, centred
+from mia.scores.linalg import centred
 from mia.scores.problem import Problem
 
 _NULL_EIGENVALUE = 1e-11  # of the features' correlation matrix, relative to the largest
@@ -46,7 +46,8 @@ def _given(problem: Problem) -> torch.Tensor:
 
 def _recovered(problem: Problem) -> torch.Tensor:
     """Return the smallest weights that give these outputs from these features, by least squares."""
-    gram, cross, level = Gram(problem.width, problem.device), problem.origin.new_zeros(()), None
+    total = cross = problem.origin.new_zeros(())
+    level = None
     squares, rounded = 0.0, True
     for chunk in problem.chunks("Recovering the head"):
         raw = chunk.loss.outputs
@@ -55,10 +56,9 @@ def _recovered(problem: Problem) -> torch.Tensor:
         )
         outputs = unshifted(raw, problem)
         level = outputs.mean(0) * problem.intercept if level is None else level
-        gram.add(chunk.design, torch.ones_like(chunk.weight))
+        total = total + chunk.design.T @ chunk.design
         cross = cross + chunk.design.T @ (outputs - level)
         squares += float((outputs - level).square().sum())
-    total = gram.total()
     if problem.intercept:
         squares -= float(cross[0].square().sum() / total[0, 0])
         mean, total = centred(total)
@@ -68,7 +68,7 @@ def _recovered(problem: Problem) -> torch.Tensor:
     values, vectors = torch.linalg.eigh(total * scale.outer(scale))
     kept = values > _NULL_EIGENVALUE * values[-1]
     directions = scale[:, None] * vectors[:, kept]
-    weights: torch.Tensor = directions @ ((directions.T @ cross) / values[kept, None])
+    weights = directions @ ((directions.T @ cross) / values[kept, None])
     misfit = (
         (max(squares - float((weights * cross).sum()), 0) / squares) ** 0.5 if squares > 0 else 0
     )
@@ -79,8 +79,6 @@ def _recovered(problem: Problem) -> torch.Tensor:
             "recovered reliably, nor the ridge. Give head_weight, or the ridge as a number.",
             stacklevel=2,
         )
-    null = torch.linalg.qr(
-        scale[:, None] * vectors[:, ~kept] + (scale == 0)[:, None] * vectors[:, ~kept]
-    ).Q
+    null = torch.linalg.qr((scale + (scale == 0))[:, None] * vectors[:, ~kept]).Q
     weights -= null @ (null.T @ weights)
     return weights

@@ -120,9 +120,7 @@ def _member(path: Path, name: str) -> bytes:
             return archive.read(name)
     if path.suffix in (".tgz", ".gz"):
         with tarfile.open(path) as tar:
-            if (file := tar.extractfile(name)) is None:
-                raise KeyError(name)
-            return file.read()
+            return tar.extractfile(name).read()  # type: ignore[union-attr]
     return path.read_bytes()
 
 

@@ -26,14 +26,6 @@ def record_bytes(network: nn.Module, data: Encoded) -> int:
     return int(sum(sizes))
 
 
-def fitting_on_gpu(size: int, device: torch.device) -> int:
-    """Return how many things of `size` bytes fit in half of the card's memory, and at least 1.
-
-    It takes the total and not what is free, so that a run resumes with the same groups.
-    """
-    return max(1, int(torch.cuda.get_device_properties(device).total_memory) // 2 // size)
-
-
 def group_size(recipe: Recipe, data: Encoded, role: str, device: torch.device) -> int:
     """Return the most models that train together: ``MIA_GROUP_SIZE``, or what suits the device."""
     if recipe.model in ("transformer", "words"):
@@ -48,7 +40,9 @@ def group_size(recipe: Recipe, data: Encoded, role: str, device: torch.device) -
     # Activations and their gradients for a batch, or for the pool where that goes through whole.
     rows = min(recipe.batch_size, pool) if recipe.model in ("cnn", "resnet") else pool
     each = 2 * rows * record_bytes(network, data) + 5 * sum(p.nbytes for p in network.parameters())
-    return min(fitting_on_gpu(each, device), _MOST[role])
+    # The total and not what is free, so that a run resumes with the same groups.
+    half = torch.cuda.get_device_properties(device).total_memory // 2
+    return min(max(1, half // each), _MOST[role])
 
 
 def groups(

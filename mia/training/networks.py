@@ -132,28 +132,7 @@ class _PooledText(nn.Module):
         present = tokens != 0
         # Asking a GPU for the length would stall each step, so the trainer cuts its batches.
         longest = None if self.training and not tokens.is_cpu else int(present.sum(1).max())
-        hidden, visible = self.encoder.embeddings(tokens[:, :longest]), present[:, :longest]
-        layers = self.encoder.encoder.layer
-        for layer in layers:
-            # The pooler reads the first token alone, so the last layer can skip the others.
-            asking = hidden[:, :1] if layer is layers[-1] else hidden
-            attention = layer.attention.self
-            query, key, value = (
-                part.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
-                for part in (
-                    attention.query(asking),
-                    attention.key(hidden),
-                    attention.value(hidden),
-                )
-            )
-            dropout = attention.dropout.p if self.training else 0.0
-            mixed = F.scaled_dot_product_attention(
-                query, key, value, visible[:, None, None], dropout
-            )
-            hidden = layer.attention.output(mixed.transpose(1, 2).flatten(2), asking)
-            hidden = layer.output(layer.intermediate(hidden), hidden)
-        pooled: torch.Tensor = self.encoder.pooler(hidden)
-        return pooled
+        return self.encoder(tokens[:, :longest], present[:, :longest]).pooler_output
 
 
 class _Words(nn.Module):
@@ -167,7 +146,7 @@ class _Words(nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         present = (tokens != 0)[:, None]
-        hidden: torch.Tensor = self.vectors(tokens).transpose(1, 2)
+        hidden = self.vectors(tokens).transpose(1, 2)
         for layer in self.layers:
             hidden = F.relu(layer(hidden)) * present
         return hidden.sum(2) / present.sum(2)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,8 +60,7 @@ class Recipe:
 
     def as_mapping(self) -> dict[str, Any]:
         """Return the fields that differ from their defaults, as JSON values."""
-        values = {f.name: getattr(self, f.name) for f in fields(self)}
-        values = {f.name: values[f.name] for f in fields(self) if values[f.name] != f.default}
+        values = {name: v for name, v in vars(self).items() if v != getattr(Recipe, name)}
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
     def batches_per_epoch(self, members: int) -> int:
@@ -105,11 +103,7 @@ class ModelId(NamedTuple):
 
     def members(self, pool: int) -> np.ndarray:
         """Return the mask of this model's random half."""
-        return np.unpackbits(self._packed_members(pool), count=pool).view(bool)
-
-    @lru_cache(4096)  # noqa: B019 (a run asks again for each attack, and a shuffle is slow)
-    def _packed_members(self, pool: int) -> np.ndarray:
-        return np.packbits(self.generator("split").permutation(pool) < pool // 2)
+        return self.generator("split").permutation(pool) < pool // 2
 
     @property
     def is_target(self) -> bool:

@@ -1,5 +1,4 @@
 from functools import partial
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -10,7 +9,7 @@ from mia.benchmark import full_influence as solvers
 from mia.benchmark import influence_samples
 from mia.benchmark.experiment import Experiment
 from mia.benchmark.full_influence import full_influence, sketched_influence
-from mia.benchmark.influence_samples import products_at_once, sampled_influence
+from mia.benchmark.influence_samples import sampled_influence
 from mia.benchmark.rehearsal import rehearse
 from mia.benchmark.settings import Setting
 from mia.training.datasets import Dataset
@@ -18,7 +17,6 @@ from mia.training.encoding import Encoded
 from mia.training.ensemble import Ensemble
 from mia.training.networks import build
 from mia.training.recipe import ModelId, Recipe
-from mia.training.trainer import RecipeTrainer
 from mia_book.studies.sketch_accuracy import compare_solvers
 
 IMAGES = np.random.default_rng(0).integers(256, size=(24, 8, 8, 3), dtype=np.uint8)
@@ -43,7 +41,7 @@ def test_full_influence_matches_a_dense_solve_and_reports_a_failure():
     result = full_influence(net, x, y, rows, rows, damping=1, tolerance=1e-8)
     np.testing.assert_allclose(result.values, (gradients @ hessian.inverse() * gradients).sum(1))
     assert result.converged.all() and not result.gauss_newton.any()
-    few = full_influence(net, x, y, rows[:2], rows, damping=1, tolerance=1e-8, products_at_once=2)
+    few = full_influence(net, x, y, rows[:2], rows, damping=1, tolerance=1e-8)
     np.testing.assert_allclose(few.values, result.values[:2])
     assert few.iterations[0] > 2
     cut = full_influence(net, x, y, rows[:2], rows, damping=1, most_iterations=1)
@@ -71,19 +69,9 @@ def test_influence_of_many_records_at_once_is_that_of_each_alone(model):
     data = Encoded(rng.integers(256, size=(12, 8, 8, 3), dtype=np.uint8), rows % 3, 3)
     network = build(Recipe(model, widths=(2, 3, 4)), data, ModelId(0, "target", 0))
     solve = partial(full_influence, network, *data.tensors("cpu"), hessian_records=rows, damping=1)
-    together, alone = solve(rows[:6], products_at_once=4), [solve(rows[[i]]) for i in range(6)]
+    together, alone = solve(rows[:6]), [solve(rows[[i]]) for i in range(6)]
     np.testing.assert_allclose(together.values, [each.values[0] for each in alone], rtol=0.01)
     assert together.converged.all()
-
-
-@pytest.mark.parametrize("model", ["mlp", "cnn", "resnet"])
-def test_a_gpu_batches_products_only_without_convolutions(model, monkeypatch):
-    card = SimpleNamespace(total_memory=80 * 10**9)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    inputs = np.zeros((24, 4), np.float32) if model == "mlp" else IMAGES
-    trainer = RecipeTrainer(Recipe(model, widths=(2, 3, 4)), Encoded(inputs, np.arange(24) % 3, 3))
-    network = build(trainer.recipe, trainer.data, ModelId(0, "target", 0))
-    assert (products_at_once(trainer, network, 8, torch.device("cuda")) > 1) == (model == "mlp")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

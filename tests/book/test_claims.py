@@ -4,11 +4,12 @@ import copy
 
 import pytest
 
+from mia.benchmark import load_run
 from mia.benchmark.headline import recalls
-from mia.benchmark.runs import load_run, paper_runs
 from mia_book.analysis.claims import CLAIM_5_WITH_MORE_SHADOWS, CLAIMS, judge
 from mia_book.analysis.summaries import correlations, true_positive_rate
 from mia_book.analysis.verdicts import CLOSE, FAILS, HOLDS, MOSTLY, Case, Finding, Verdict
+from mia_book.recorded import paper_runs
 
 RUNS = paper_runs()
 

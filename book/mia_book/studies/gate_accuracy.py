@@ -18,7 +18,7 @@ from mia.auditing.results.units import ranking, units
 from mia.benchmark.runs import Run
 from mia.training.store import default_store
 from mia_book.recorded import study
-from mia_book.studies.gate_cases import Case, cases, ground_truth, rows_of, shadow_signals
+from mia_book.studies.gate_cases import Case, cases, ground_truth, shadow_signals
 from mia_book.studies.gate_simulation import simulate_gate
 
 GIVEN_SHADOWS = 64  # for `Audit.from_signals`
@@ -64,7 +64,7 @@ def audits_of(case: Case, half: int, store: Path) -> Iterator[tuple[str, mia.Aud
     inputs, targets, owners = case.pool()
     is_member = np.random.default_rng([2, half]).permutation(owners.max() + 1) % 2 == 0
     rows = np.random.default_rng([3, half]).permutation(np.flatnonzero(is_member[owners]))
-    x, y = rows_of(inputs, targets, rows)
+    x, y = inputs[rows], targets[rows]
     train = case.trainer(x, y)
     model = train(np.arange(len(rows)), half)
     is_torch = isinstance(model, torch.nn.Module)
@@ -78,8 +78,8 @@ def audits_of(case: Case, half: int, store: Path) -> Iterator[tuple[str, mia.Aud
     if options["train"] or not is_torch:
         yield "eight refits", audit(refits=8), own
     if is_torch:
-        yield "one model", audit(refits=0, initial=getattr(case.model, "base", None)), own
-    if half == 0 and case.records <= _MOST_SHADOWED and targets is not None:
+        yield "one model", audit(refits=0), own
+    if half == 0 and case.records <= _MOST_SHADOWED:
         signals, members = shadow_signals(case, GIVEN_SHADOWS, 5)
         person = owners if members.shape[1] < len(owners) else None
         given = mia.Audit.from_signals(signals, members[:, owners], person=person)
@@ -87,9 +87,9 @@ def audits_of(case: Case, half: int, store: Path) -> Iterator[tuple[str, mia.Aud
 
 
 def case_rows(case: Case, store: Path) -> Rows:
-    """Audit models on two halves of the case's pool, or a language model on one."""
+    """Audit models on two halves of the case's pool."""
     truth = ground_truth(case, store)
-    for half in range(1 if case.family == "Language model" else 2):
+    for half in range(2):
         for kind, audit, own in audits_of(case, half, store):
             for table, row in judged(audit, truth[own], case.shadows):
                 if table == "runs" or kind == "default":

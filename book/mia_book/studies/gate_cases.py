@@ -33,7 +33,6 @@ from mia.auditing.models.reader import Reader
 from mia.training.store import read_arrays, write_arrays
 from mia_book.studies.families import pool
 from mia_book.studies.joint_attack import joint_lira
-from mia_book.studies.language_cases import Recipe
 from mia_book.studies.network_cases import Network
 
 HELD_OUT = ("LightGBM", "MLP", "Calibrated", "AdaBoost", "CNN")  # from the choice of constants
@@ -47,7 +46,7 @@ class Case:
 
     family: str
     recipe: str
-    model: Any  # an estimator, a `Network` or a language model's `Recipe`
+    model: Any  # an estimator, or a `Network`
     data: str
     records: int
     shadows: int = SHADOWS
@@ -60,11 +59,11 @@ class Case:
 
     @property
     def held_out(self) -> bool:
-        return self.family in HELD_OUT or getattr(self.model, "held_out", False)
+        return self.family in HELD_OUT
 
     def trainer(self, inputs: Any, targets: Any) -> Callable[..., Any]:
         """Return a function that trains the case's model on some rows of these records."""
-        if isinstance(self.model, Network | Recipe):
+        if isinstance(self.model, Network):
             return partial(self.model.train, inputs, targets)
         return Cloning(self.model, inputs, targets, None)
 
@@ -72,8 +71,6 @@ class Case:
         """Return the inputs and targets of twice the model's records, and whose each record is."""
         rows = _ROWS if self.data.endswith(("visits", "copies")) else 1
         units = np.arange(2 * self.records) // rows
-        if isinstance(self.model, Recipe):
-            return self.model.tokens, None, units
         is_real = self.data in ("california", "survey", "digits", "sst2")
         inputs, targets = pool(self.data, len(units)) if is_real else _simulated(self.data, units)
         if isinstance(self.model, Network):
@@ -205,13 +202,6 @@ def cases() -> list[Case]:
         Case("Network", "word vectors", Network("words", 8, 25), "sst2", 1000, 256),
         Case("CNN", "8 channels", Network("cnn", 8, 30), "digits", 898, 256),
     ]  # fmt: skip
-
-
-def rows_of(inputs: Any, targets: Any, rows: np.ndarray) -> tuple[Any, Any]:
-    """Return some of a pool's records, in the form that an audit takes."""
-    if targets is None:
-        return {"input_ids": [inputs["input_ids"][row] for row in rows]}, None
-    return inputs[rows], targets[rows]
 
 
 def shadow_signals(case: Case, shadows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

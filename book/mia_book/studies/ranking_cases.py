@@ -46,7 +46,7 @@ def _records(data: str, size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(cells, return_inverse=True)[1].reshape(inputs.shape), targets
 
 
-def _mlp(*widths: int) -> list[nn.Module]:
+def _mlp(*widths: int) -> list[Any]:
     return [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())][:-1]
 
 

@@ -75,7 +75,7 @@ def _whitening(factor: torch.Tensor) -> torch.Tensor:
         return (factor + damping).rsqrt()
     identity = torch.eye(len(factor), device=factor.device)
     upper = torch.linalg.cholesky(factor + damping * identity, upper=True)
-    return torch.linalg.solve_triangular(upper, identity, upper=True)  # type: ignore[no-any-return]
+    return torch.linalg.solve_triangular(upper, identity, upper=True)
 
 
 def _whitened(values: torch.Tensor, whitening: torch.Tensor) -> torch.Tensor:

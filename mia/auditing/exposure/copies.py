@@ -86,7 +86,7 @@ def _but_one_column(table: np.ndarray, targets: np.ndarray) -> Copies | None:
     columns = [*table.T, *targets.reshape(len(table), -1).T]
 
     def digests(place: int) -> np.ndarray:
-        return np.asarray(pd.util.hash_array(columns[place] + 0.0) * np.uint64(2 * place + 1))
+        return pd.util.hash_array(columns[place] + 0.0) * np.uint64(2 * place + 1)
 
     whole = np.zeros(len(table), np.uint64)
     for place in range(len(columns)):

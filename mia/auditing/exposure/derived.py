@@ -39,7 +39,7 @@ def _far_records(law: SignalLaw, margins: np.ndarray, lowered: float) -> np.ndar
     advantage[is_far] = (ndtr((_THRESHOLDS - mean) / spread) - ndtr((pulled - mean) / spread)).max(
         1
     )
-    return np.asarray(0.5 + advantage.reshape(len(margins), -1).max(1) / 2)
+    return 0.5 + advantage.reshape(len(margins), -1).max(1) / 2
 
 
 def _risks(law: SignalLaw, worst: SignalLaw, far: np.ndarray, fpr: float) -> pd.DataFrame:

@@ -14,7 +14,7 @@ DERIVED, MEASURED, RANKED = "derived", "measured", "ranked"
 
 def distance_of(accuracy: Any) -> np.ndarray:
     """Return the distance between two Gaussians of unit variance that gives this accuracy."""
-    return np.asarray(2 * ndtri(np.clip(accuracy, 0.5, 0.9999)))
+    return 2 * ndtri(np.clip(accuracy, 0.5, 0.9999))
 
 
 class Widening(NamedTuple):

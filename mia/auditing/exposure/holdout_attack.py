@@ -58,15 +58,13 @@ def attack_scores(side: Labelled) -> dict[str, np.ndarray]:
 
 def _placed(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Return the share of `among` that is below each score, with a tie as a half."""
-    ends = (np.sort(among).searchsorted(scores, end) for end in ("left", "right"))
-    return np.asarray(sum(ends) / 2 / len(among))
+    among = np.sort(among)
+    return (among.searchsorted(scores) + among.searchsorted(scores, "right")) / 2 / len(among)
 
 
 def _p_values(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
     """Return for each member the chance that a non-member scores as high, by its rank."""
-    return np.asarray(
-        (len(outside) + 1 - np.sort(outside).searchsorted(inside)) / (len(outside) + 1)
-    )
+    return (len(outside) + 1 - np.sort(outside).searchsorted(inside)) / (len(outside) + 1)
 
 
 def _auc(inside: np.ndarray, outside: np.ndarray, independent: float) -> tuple[float, float]:

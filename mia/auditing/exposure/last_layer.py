@@ -24,7 +24,6 @@ from mia.attacks.signals import residual
 from mia.auditing.exposure.fit import SOLVED, fit_notes, unfitted_share
 from mia.auditing.exposure.law import SignalLaw, as_law
 from mia.auditing.exposure.people import people_law, signal_direction, together
-from mia.auditing.models.model import LastLayer
 from mia.auditing.models.tasks import Labelled, SeveralLabels, Tweedie
 from mia.auditing.notes import Note
 from mia.scores.columns import Columns, baselines, column_names, removals
@@ -98,9 +97,7 @@ def _whitening(errors: np.ndarray) -> np.ndarray:
     scales = np.where(scales > 0, scales, 1)
     _, sizes, directions = np.linalg.svd(errors / scales / len(errors) ** 0.5, full_matrices=False)
     kept = max(1, int((sizes > _LEAST_DIRECTION).sum()))
-    return np.asarray(
-        directions[:kept].T / scales[:, None] / np.maximum(sizes[:kept], _LEAST_DIRECTION)
-    )
+    return directions[:kept].T / scales[:, None] / np.maximum(sizes[:kept], _LEAST_DIRECTION)
 
 
 def last_layer_law(
@@ -163,7 +160,7 @@ class LastLayerEstimator:
 
     def problem(self, members: Labelled) -> Problem:
         """Return the fitting problem of the members' last layer."""
-        layer, weights = _layer_of(members), members.weights(self.label_smoothing)
+        layer, weights = members.layer, members.weights(self.label_smoothing)
         arrays = layer.features, members.reading.outputs, members.targets, weights
         by_class = members.class_weight
         return Problem(
@@ -180,8 +177,11 @@ class LastLayerEstimator:
     def __call__(self, members: Labelled) -> LayerScores:
         if isinstance(members, SeveralLabels):
             return _joined([self(one) for one in members.each_label()])
-        layer = _layer_of(members)
-        problem, inverse = (self._dual if layer.dual else self._primal)(members)
+        layer = members.layer
+        if layer.dual:
+            problem, inverse = self._dual(members)
+        else:
+            inverse = invert_hessian(problem := self.problem(members))
         scores = last_layer_law(problem, column_names(members.loss), inverse, members.people)
         unfitted = unfitted_share(problem, inverse, layer, scores.columns["influence"])
         notes = fit_notes(unfitted, layer)
@@ -201,12 +201,9 @@ class LastLayerEstimator:
         }
         return replace(scores, facts=scores.facts | facts, notes=notes)
 
-    def _primal(self, members: Labelled) -> tuple[Problem, Inverse]:
-        return (problem := self.problem(members)), invert_hessian(problem)
-
     def _dual(self, members: Labelled) -> tuple[Problem, Inverse]:
         """Return the problem and its inverse Hessian in the dual form, for many features."""
-        layer = _layer_of(members)
+        layer = members.layer
         rows, ridge = layer.features, layer.ridge if self.ridge == "auto" else self.ridge
         if not ridge:
             raise ValueError("With more features than records, ridge must be above 0.")
@@ -217,9 +214,3 @@ class LastLayerEstimator:
         weights = unshifted(torch.tensor(layer.weight, dtype=torch.float64).T, problem)
         hessian = DualHessian(problem, float(ridge) * (1 + problem.one_logit))
         return problem, Inverse(hessian, float(ridge), "exact", weights, None)
-
-
-def _layer_of(members: Labelled) -> LastLayer:
-    if members.reading.layer is None:
-        raise ValueError(f"{members.reading.description} has no last layer to score.")
-    return members.reading.layer

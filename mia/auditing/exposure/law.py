@@ -67,7 +67,7 @@ def accuracy(distance: np.ndarray, ratio: np.ndarray) -> np.ndarray:
         high = np.where(narrowing > 0, root / narrowing, np.inf)
     member = ndtr(high) - ndtr(low)
     other = ndtr(distance + ratio * high) - ndtr(distance + ratio * low)
-    return np.asarray(np.clip(0.5 + (member - other) / 2, 0.5, 1))
+    return np.clip(0.5 + (member - other) / 2, 0.5, 1)
 
 
 def true_positive_rate(distance: np.ndarray, ratio: np.ndarray, fpr: float) -> np.ndarray:
@@ -88,7 +88,7 @@ def true_positive_rate(distance: np.ndarray, ratio: np.ndarray, fpr: float) -> n
     high = np.array(high)
     high[both] = start + width
     power = ndtr((distance - high) / ratio) - ndtr((distance + high - 2 * centre) / ratio)
-    return np.asarray(np.clip(power, fpr, 1))
+    return np.clip(power, fpr, 1)
 
 
 def _as_one(distance: np.ndarray, ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

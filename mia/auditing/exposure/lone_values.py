@@ -26,14 +26,14 @@ def answering(estimator: Any) -> Answer | None:
         outputs: Any = method(inputs)  # type: ignore[misc]
         outputs = outputs.toarray() if sparse.issparse(outputs) else outputs
         outputs = np.hstack(outputs) if isinstance(outputs, list) else np.asarray(outputs)
-        return np.asarray(outputs.reshape(len(outputs), -1))
+        return outputs.reshape(len(outputs), -1)
 
     return answer if method else None
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     same = np.isclose(first, second, 1e-12, 1e-14) if first.dtype.kind == "f" else first == second
-    return np.asarray(~same.all(1))
+    return ~same.all(1)
 
 
 def _lone(values: pd.Series, units: np.ndarray) -> pd.Series:

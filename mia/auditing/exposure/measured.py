@@ -120,11 +120,14 @@ def measured(
             f"The signal of {counted(count, 'record')} is mostly at its limit, and shows nothing."
         )
         notes.append(caveat(stuck, "Compute it from logits, and do not clip it."))
+    records, people = risks(np.arange(len(sides)), first.records), first.people
+    if people is not None:  # an attacker can always fall back on a person's worst record
+        people = np.maximum(risks(members.units, people), records.groupby(members.units).max())
     return replace(
         first,
         evidence=MEASURED,
-        records=risks(np.arange(len(sides)), first.records),
-        people=None if first.people is None else risks(members.units, first.people),
+        records=records,
+        people=people,
         facts=first.facts | {"can_pass": can_pass},
         notes=notes,
     )

@@ -12,7 +12,7 @@ In a basis in which both are diagonal, the signals are independent, and `SignalL
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,7 +49,7 @@ class _Block:
 
     def _curved(self, columns: torch.Tensor) -> torch.Tensor:
         blocks, parts = self.curvature, columns.unflatten(1, self.curvature.shape[1:3])
-        curved: torch.Tensor = blocks * parts if blocks.shape[2] == 1 else blocks @ parts
+        curved = blocks * parts if blocks.shape[2] == 1 else blocks @ parts
         return curved.flatten(1, 2)
 
     def without(self, vectors: torch.Tensor) -> torch.Tensor:
@@ -58,7 +58,7 @@ class _Block:
         slack = -(self._curved(rows @ rows.mT) if few else rows.mT @ self._curved(rows))
         slack.diagonal(dim1=1, dim2=2).add_(1 + 1e3 * LEAST_SLACK)
         right = self._curved(rows @ vectors.mT) if few else vectors.mT
-        solved: torch.Tensor = torch.linalg.solve(slack, right).mT
+        solved = torch.linalg.solve(slack, right).mT
         return vectors.baddbmm(solved, rows) if few else solved
 
     def shares(self, steps: torch.Tensor) -> torch.Tensor:
@@ -102,29 +102,20 @@ def _independent(shift: torch.Tensor, inside: torch.Tensor, outside: torch.Tenso
     return SignalLaw(*(e.flatten(1).cpu().numpy() for e in (distances, narrow, 1 + 0 * narrow)))
 
 
-class _Removal(NamedTuple):
-    """What leaving each person of a block out would do."""
-
-    people: np.ndarray
-    shift: torch.Tensor  # δ
-    moves: torch.Tensor  # √ω s
-    watched: torch.Tensor  # B
-    unseen: torch.Tensor  # B̃
-
-
-def _removals(problem: Problem, hessian: Hessian, people: np.ndarray) -> Iterator[_Removal]:
+def _removals(problem: Problem, hessian: Hessian, people: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """Yield each block's people, and what leaving one out would do: δ, √ω s, B and B̃."""
     for block in _blocks(problem, hessian, people):
         solved = block.without(torch.cat([block.pulls, block.watched], 1))
         steps, unseen = solved.tensor_split([block.pulls.shape[1]], 1)
         moves = block.shares(steps) * steps
-        yield _Removal(block.people, block.watched @ steps.mT, moves, block.watched, unseen)
+        yield block.people, block.watched @ steps.mT, moves, block.watched, unseen
 
 
 def people_law(problem: Problem, hessian: Hessian, people: np.ndarray) -> SignalLaw:
     """Return the law of each person. `people` numbers each record's person from 0."""
     total = torch.zeros((), dtype=torch.float64, device=problem.device)
-    for removal in _removals(problem, hessian, people):
-        moves, outputs = removal.moves.flatten(0, 1), removal.moves.shape[1]
+    for _, _, moves, *_ in _removals(problem, hessian, people):
+        moves, outputs = moves.flatten(0, 1), moves.shape[1]
         total = total + moves.T @ moves / outputs  # they share one variance
     separation = np.empty((2, people.max() + 1))
     for some, shift, moves, *both in _removals(problem, hessian, people):

@@ -40,7 +40,7 @@ def _predicted(seen: Separations, prior: np.ndarray) -> np.ndarray:
     rest = per_copy - start
     ridge = RidgeCV(np.geomspace(200, 1e5, 6), alpha_per_target=True)
     ridge.fit(features, np.c_[rest.real, rest.imag], weights)
-    return np.asarray(start + ridge.predict(features) @ [1, 1j])
+    return start + ridge.predict(features) @ [1, 1j]
 
 
 def _likelihood(
@@ -54,7 +54,7 @@ def _likelihood(
     variance = error**2 * (1 + centre**2 / 8)
     pull = np.abs(observed * centre / variance + angle)
     exponent = pull - np.abs(angle) - (np.abs(observed) ** 2 + centre**2) / (2 * variance)
-    return np.asarray(np.exp(exponent) * i0e(pull) / i0e(np.abs(angle)) / variance + 1e-300)
+    return np.exp(exponent) * i0e(pull) / i0e(np.abs(angle)) / variance + 1e-300
 
 
 def _usual(predicted: np.ndarray, width: float) -> np.ndarray:
@@ -62,13 +62,13 @@ def _usual(predicted: np.ndarray, width: float) -> np.ndarray:
     steps, rows = np.unique(np.log(np.abs(predicted) + _OFFSET).round(2), return_inverse=True)
     centres = steps[:, None] - width**2 / 2
     below = ndtr((np.log(_EDGES[1:-1] + _OFFSET) - centres) / width)
-    return np.asarray(np.diff(below, prepend=0, append=1)[rows])
+    return np.diff(below, prepend=0, append=1)[rows]
 
 
 def _quantile(weights: np.ndarray, level: float) -> np.ndarray:
     chances = weights / weights.sum(1, keepdims=True)
     filled = (level - chances.cumsum(1) + chances) / (chances + 1e-300)  # of each cell
-    return np.asarray(filled.clip(0, 1) @ np.diff(_EDGES))
+    return filled.clip(0, 1) @ np.diff(_EDGES)
 
 
 def _with_ties(distances: np.ndarray, seen: Separations) -> np.ndarray:

@@ -58,7 +58,7 @@ def _pulls(members: Labelled, earlier: Iterable[np.ndarray]) -> tuple[np.ndarray
 
 
 def _relative(values: np.ndarray) -> np.ndarray:
-    return np.asarray(values / (values.mean() or 1))
+    return values / (values.mean() or 1)
 
 
 def _in_table(table: pd.DataFrame, count: int) -> np.ndarray:
@@ -81,7 +81,7 @@ def _reasons(tables: dict[str, pd.DataFrame], parts: np.ndarray) -> np.ndarray:
 
 def ranked_by_last_layer(scores: LayerScores, members: Labelled, *notes: Note) -> Estimate:
     """Order the records by their distances in the last layer."""
-    if (layer := members.reading.layer) and layer.learned_by:
+    if (layer := members.layer) and layer.learned_by:
         earlier = f"The last layer does not show what {layer.learned_by} learned of these records."
         notes += (Note(earlier),)
     records = only_order(scores.law.separation()[0])

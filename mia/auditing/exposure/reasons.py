@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mia._arrays import as_pandas
 from mia.auditing.models.tasks import LARGE_ERROR, Labelled
 
 FEW, _SHARE = 5, 0.01  # the most records that have a rare value, as a count and as a share
@@ -33,7 +34,7 @@ def _rarity(values: pd.Series, few: int) -> np.ndarray:
 def _as_frame(inputs: Any) -> pd.DataFrame | None:
     if isinstance(inputs, np.ndarray) and inputs.ndim == 2:
         return pd.DataFrame(inputs).infer_objects()
-    inputs = inputs.to_pandas() if hasattr(inputs, "with_columns") else inputs
+    inputs = as_pandas(inputs)
     return inputs if isinstance(inputs, pd.DataFrame) else None
 
 

@@ -27,12 +27,12 @@ def strata(members: Labelled) -> np.ndarray:
     values = (owners.T @ values) > 0
     counts = values.sum(0)
     rarest = (values * (1 / np.maximum(counts, 1))).tocsr().argmax(1)
-    return np.asarray(np.where(alone(rarest) & (counts[rarest] > 1), counts.argmax(), rarest))
+    return np.where(alone(rarest) & (counts[rarest] > 1), counts.argmax(), rarest)
 
 
 def alone(labels: np.ndarray) -> np.ndarray:
     """Mark the records that are the only ones of their class. Every refit trains on them."""
-    return np.asarray(np.bincount(labels)[labels] == 1)
+    return np.bincount(labels)[labels] == 1
 
 
 def resamples(labels: np.ndarray, seed: int) -> Iterator[np.ndarray]:

@@ -40,7 +40,7 @@ class Separations(NamedTuple):
     @property
     def error(self) -> np.ndarray:
         """The standard error of each part of `observed`, at a distance of 0."""
-        return np.asarray(np.sqrt(1 / self.inside + 1 / self.outside))
+        return np.sqrt(1 / self.inside + 1 / self.outside)
 
 
 def _mean(signals: np.ndarray, where: np.ndarray) -> np.ndarray:
@@ -56,7 +56,7 @@ def _among_similar(values: np.ndarray, level: np.ndarray) -> np.ndarray:
     ordered = pd.Series(values[order])
     # One wild value would otherwise outweigh all its neighbours.
     ordered = ordered.clip(upper=10 * ordered.rolling(**window).quantile(0.9, "lower"))
-    return np.asarray(ordered.rolling(**window).mean().to_numpy()[order.argsort()])
+    return ordered.rolling(**window).mean().to_numpy()[order.argsort()]
 
 
 def _second_copy(scaled: np.ndarray, counts: np.ndarray) -> float:

@@ -74,13 +74,13 @@ def _whole_rows(view: Any, points: np.ndarray, held: Any) -> np.ndarray:
     is_stored = distances <= reach
     matched = len(np.unique(nearest[is_stored]))
     if 2 * matched >= tree.n and (matched >= _LEAST_ROWS or len(kept) == len(points)):
-        return np.asarray(is_stored)
+        return is_stored
     # Among other rows, only one of three different values is no coincidence.
     for row in np.flatnonzero(is_stored):
         is_stored[row] = (
             len(np.unique(view[[row]].data if sparse.issparse(view) else view[row])) >= 3
         )
-    return np.asarray(is_stored)
+    return is_stored
 
 
 def _scattered_rows(table: Any, arrays: list[Any]) -> np.ndarray:
@@ -108,7 +108,7 @@ def _scattered_rows(table: Any, arrays: list[Any]) -> np.ndarray:
         return np.zeros(len(table), bool)
     is_own = np.isin(table, own)
     is_held = is_own & np.isin(table, np.concatenate(held))
-    return np.asarray((is_held.sum(1) == is_own.sum(1)) & (is_own.sum(1) >= 2))
+    return (is_held.sum(1) == is_own.sum(1)) & (is_own.sum(1) >= 2)
 
 
 def stored_rows(held: list[Any], table: Any, inner: Iterable[Any], count: int) -> np.ndarray:

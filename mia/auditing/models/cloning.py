@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing, get_tags  # public, despite its name
 
+from mia._arrays import row_count
 from mia.auditing.models.contents import contents
 from mia.auditing.models.data import Data
 from mia.auditing.models.estimators import estimator_inputs, parts, validation_rows
@@ -92,7 +93,7 @@ class _CopiesTogether:
         return int(self.cv.get_n_splits())
 
     def split(self, inputs: Any, y: Any = None, groups: Any = None) -> Iterator[Any]:
-        count = inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)
+        count = row_count(inputs)
         rows = self.rows if count == len(self.rows) else np.arange(count)  # inside another split
         _, firsts, numbers = np.unique(rows, return_index=True, return_inverse=True)
         for two in self.cv.split(firsts, None if y is None else _safe_indexing(y, firsts)):

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from mia._arrays import as_array
+from mia._arrays import as_array, row_count
 from mia.auditing.models.data import Data, is_frame, is_hugging_face_dataset
 
 
@@ -64,7 +64,7 @@ def estimator_inputs(estimator: Any, data: Data) -> tuple[Data, Any, Callable[[i
             f"data is a {type(inputs).__name__}, which cannot be cut into rows. Pass the arrays or "
             "the data frame that it was made from, and its other options as fit_params=."
         )
-    if not (inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)):
+    if not row_count(inputs):
         raise ValueError("data is empty. Pass the records that the model was trained on.")
     if is_frame(shown) and not hasattr(shown, "iloc"):
         return data, inputs, lambda row: shown.row(row, named=True)

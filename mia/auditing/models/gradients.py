@@ -82,7 +82,7 @@ class Watcher(TorchFunctionMode):
         table = F.pad(vectors + probe, (0, 0, 0, 1))
         own = {"input": places.view_as(given["input"]), "weight": table, "padding_idx": last}
         plain = {"max_norm": None, "scale_grad_by_freq": False, "sparse": False}
-        return function(**given | own | plain)  # type: ignore[no-any-return]
+        return function(**given | own | plain)
 
     def collect(self, outputs: torch.Tensor, directions: torch.Tensor) -> Layers:
         """Pass back the signals, whose gradients in `outputs` are `directions`.
@@ -95,7 +95,7 @@ class Watcher(TorchFunctionMode):
             probes, towards = [call.gradient for call in calls], (scales * directions).to(outputs)
             return torch.autograd.grad(outputs, probes, towards, True, materialize_grads=True)
 
-        layers, plain, found = defaultdict(list), gradients(1), []
+        layers, plain, found = defaultdict(list), gradients(1), list[torch.Tensor]()
         for number, (call, gradient) in enumerate(zip(calls, plain, strict=True)):
             is_used = gradient.flatten(1).any(1) & (True if call.shape else call.inputs >= 0)
             in_order = self._in_order.get(place := (number, call.name))
@@ -113,7 +113,7 @@ class Watcher(TorchFunctionMode):
                     self._in_order[place] = True
                 records = owners
             rows = slice(None) if is_used.all() else is_used
-            own = {"inputs": call.inputs[rows], "gradient": gradient[rows].float()}
+            own: Any = {"inputs": call.inputs[rows], "gradient": gradient[rows].float()}
             layers[call.name, call.shape].append(replace(call, records=records[rows], **own))
         return layers
 

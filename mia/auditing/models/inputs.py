@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from mia._arrays import as_array, slices
+from mia._arrays import as_array, as_pandas, slices
 from mia.auditing.models.model import Reading
 
 _WIDEST_RECORD = 1024  # numbers. A data set's larger records are not gathered into a table.
@@ -23,8 +23,7 @@ class Inputs(NamedTuple):
 
 def content(value: Any) -> Iterator[bytes]:
     """Yield the bytes of an array, a frame, a picture, a text, or any nesting of those."""
-    if hasattr(value, "with_columns"):  # a frame of Polars
-        value = value.to_pandas()
+    value = as_pandas(value)
     if isinstance(value, pd.DataFrame):
         value = dict(value.items())
     if sparse.issparse(value):
@@ -57,8 +56,7 @@ def as_table(values: Any) -> Any:
     """Return records × numbers, or None if `values` does not have several columns or axes."""
     if sparse.issparse(values):
         return sparse.csr_array(values) if values.ndim == 2 else None
-    if hasattr(values, "with_columns"):
-        values = values.to_pandas()
+    values = as_pandas(values)
     if isinstance(values, torch.Tensor):
         is_plain = values.layout == torch.strided and not (values.is_meta or values.is_quantized)
         values = values.detach().cpu().float().numpy() if is_plain else None
@@ -109,4 +107,4 @@ def inputs_of(reading: Reading) -> Inputs | None:
 
 def record_digests(inputs: Inputs, targets: np.ndarray) -> np.ndarray:
     """Return a number for each record, which is equal where inputs and targets are."""
-    return np.asarray(3 * inputs.digests + row_digests(np.reshape(targets, (len(targets), -1))))
+    return 3 * inputs.digests + row_digests(np.reshape(targets, (len(targets), -1)))

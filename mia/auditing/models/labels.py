@@ -185,7 +185,7 @@ def _class_weights(
     """Return one weight per class, from "balanced", a mapping or a sequence."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(numbers, sample_weight, len(classes))
-        return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1))
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
     if isinstance(class_weight, Mapping):
         if unknown := [name for name in class_weight if name not in classes]:
             raise ValueError(

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from mia._arrays import as_pandas
 from mia._hugging_face import pretrained
 from mia._progress import progress
 from mia._wording import counted
@@ -170,9 +171,7 @@ class CausalModel:
         given = self.preprocess if hasattr(self.preprocess, "save_pretrained") else None
         tokenizer = cache(lambda: given or _own_tokenizer(model))
         inputs = data.model_inputs()
-        batches = Batches(
-            inputs.to_pandas() if hasattr(inputs, "with_columns") else inputs, None, 1
-        )
+        batches = Batches(as_pandas(inputs), None, 1)
         texts = tokenized(batches, tokenizer, self.preprocess if given is None else None)
         notes = batches.notes + _length_notes(texts, context := _context(model))
         _check_causal(model)

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from torch.utils.data import DataLoader
 
-from mia._arrays import as_array
+from mia._arrays import as_array, row_count
 from mia.auditing.models.batches import Batches
 from mia.auditing.models.data import Data
 from mia.auditing.models.estimators import estimator_inputs, parts, validation_rows
@@ -23,7 +23,7 @@ _LEAST_PROBABILITY = np.finfo(float).tiny
 
 
 def _log(probabilities: Any) -> np.ndarray:
-    return np.asarray(np.log(np.maximum(np.asarray(probabilities, float), _LEAST_PROBABILITY)))
+    return np.log(np.maximum(np.asarray(probabilities, float), _LEAST_PROBABILITY))
 
 
 def _scores(estimator: Any, inputs: Any, classes: Any, several: bool) -> np.ndarray:
@@ -114,7 +114,7 @@ class SignalModel:
             count, record = batches.count or len(inputs), batches.by_row
             ids = None if batches.positions is None else pd.Index(batches.positions, name="record")
         else:
-            count = inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)
+            count = row_count(inputs)
             record = getattr(inputs, "iloc", inputs).__getitem__
         rows = data.first_row + np.arange(count) if data.positions is None else data.positions
         signals = as_array(self.signal(self.model, rows))

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from mia._arrays import as_array
+from mia._arrays import as_array, as_pandas
 from mia._progress import progress
 from mia._wording import counted
 from mia.auditing.models.batches import Batches
@@ -42,12 +42,6 @@ def unwrapped(model: nn.Module) -> nn.Module:
     return unwrapped(inner) if isinstance(inner, nn.Module) else model
 
 
-def _differ(first: np.ndarray, second: np.ndarray) -> bool:
-    if first.shape != second.shape:
-        return True
-    return bool(np.abs(first - second).max() > 1e-4 * np.abs(first).max())
-
-
 @dataclass(frozen=True)
 class TorchModel:
     """A module that ends in a linear layer. `mia.audit` explains each field."""
@@ -61,9 +55,7 @@ class TorchModel:
 
     def read(self, data: Data) -> Reading:
         """Return the outputs and last layer on every record, and any targets in the batches."""
-        if hasattr(data.inputs, "with_columns"):  # a frame of Polars
-            data = replace(data, inputs=data.inputs.to_pandas())
-        data = data.with_targets_apart()
+        data = replace(data, inputs=as_pandas(data.inputs)).with_targets_apart()
         key = data.targets if isinstance(data.targets, str) else None
         batches = Batches(data.model_inputs(), key, self.batch_size)
         reading = self._run(batches)
@@ -170,7 +162,8 @@ def _randomness(
     start = 0
     for batch in batches:
         again = read(batch)
-        if _differ(again, features[start : start + len(again)]):
+        own = features[start : start + len(again)]
+        if again.shape != own.shape or abs(again - own).max() > 1e-4 * abs(again).max():
             note = caveat(
                 "The outputs change from one reading to the next, so the scores are those of one "
                 "random pass. The data has random augmentation or order, or the model is random "

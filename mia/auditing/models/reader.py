@@ -39,10 +39,10 @@ class Reader:
 
     def for_others_like(self, model: Any) -> Self:
         """Return a reader that finds `model`'s head in other models, by its name."""
-        if not isinstance(self.head, nn.Module):
-            return replace(self, checkpoints=None)
-        names = (name for name, part in unwrapped(model).named_modules() if part is self.head)
-        return replace(self, head=next(names, None), checkpoints=None)
+        head = self.head
+        if isinstance(head, nn.Module):
+            head = next((n for n, part in unwrapped(model).named_modules() if part is head), None)
+        return replace(self, head=head, initial=None, checkpoints=None)
 
     def open(self, model: Any, *, last_layer: bool, has_trainer: bool) -> Model:
         """Wrap `model`, to be read with its `last_layer` or only by its predictions."""

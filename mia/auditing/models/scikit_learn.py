@@ -1,15 +1,13 @@
 """Reading the last layer, and the penalty it was trained with, out of a scikit-learn estimator."""
 
-import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 from sklearn import linear_model as linear
-from sklearn.utils import compute_class_weight
 
-from mia._arrays import as_array, slices
+from mia._arrays import as_array, row_count, slices
 from mia._progress import progress
 from mia._wording import counted
 from mia.auditing.models.data import Data
@@ -117,7 +115,7 @@ class ScikitModel:
 
 
 def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) -> Reading:
-    count = data.shape[0] if hasattr(data, "shape") else len(data)
+    count = row_count(data)
     weights = np.ones(count) if weights is None else weights
     ridge, selects = _penalty(final, weights)
     weight = np.atleast_2d(final.coef_.toarray() if sparse.issparse(final.coef_) else final.coef_)
@@ -173,12 +171,10 @@ def _run(steps: list[Any], final: Any, data: Any, weights: np.ndarray | None) ->
 def _objective(final: Any) -> Objective:
     if not hasattr(final, "classes_"):
         return Objective("regression", power=_power(final) or 0.0)
-    # Only logistic regression counts a class by its records' weights, and only since 1.7.
-    counts_weights = "sample_weight" in inspect.signature(compute_class_weight).parameters
     return Objective(
         "classification",
         final.classes_.tolist(),
         getattr(final, "class_weight", None),
-        balances_by_count=not (counts_weights and isinstance(final, linear.LogisticRegression)),
+        balances_by_count=not isinstance(final, linear.LogisticRegression),
         signed_labels=isinstance(final, _RIDGES),
     )

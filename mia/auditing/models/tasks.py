@@ -65,6 +65,11 @@ class Labelled(ABC):
         return np.arange(len(self.targets)) if self.people is None else self.people
 
     @property
+    def layer(self) -> Any:
+        """The model's `LastLayer`, or None."""
+        return self.reading.layer
+
+    @property
     def given_targets(self) -> np.ndarray:
         """The targets, in a form that does not depend on the fit."""
         return self.targets
@@ -103,7 +108,7 @@ class Labelled(ABC):
 
     def badly_fitted(self, columns: Columns) -> np.ndarray:
         """Mark the records that the model gets wrong, given the table's `columns`."""
-        return np.asarray(columns["loss"] > LARGE_ERROR**2 * columns["loss"].mean())
+        return columns["loss"] > LARGE_ERROR**2 * columns["loss"].mean()
 
     def class_quality(self) -> dict[str, float]:
         """Return what shows a classifier that ranks well and yet always predicts one class."""
@@ -135,7 +140,7 @@ class UserSignal(Labelled):
             return super().saturated(watched, is_out)
         at_limits = np.stack([watched == watched.min(), watched == watched.max()]).all(3)
         mostly = [2 * (at_limits & side).sum(1) > side.sum(0) for side in (is_out, ~is_out)]
-        return np.asarray((mostly[0] & mostly[1]).any(0))
+        return (mostly[0] & mostly[1]).any(0)
 
 
 class Language(UserSignal):
@@ -162,7 +167,7 @@ class Regression(Labelled):
     has_margins, watches_residuals = False, True
 
     def signals(self) -> np.ndarray:
-        return np.asarray(-np.linalg.norm(self.watched(), axis=1))
+        return -np.linalg.norm(self.watched(), axis=1)
 
     def watched(self) -> np.ndarray:
         return residual(self.reading.outputs, self.targets)
@@ -183,7 +188,7 @@ class Tweedie(Regression):
 
     def weights(self, smoothing: float = 0.0) -> np.ndarray | None:
         own = 1 if self.sample_weight is None else self.sample_weight
-        return np.asarray(own * self.fit.curvature)
+        return own * self.fit.curvature
 
     def in_deviance(self, columns: Columns) -> Columns:
         """Convert the scores of the working response's squared error to those of the deviance."""
@@ -208,7 +213,7 @@ class Classification(Labelled):
             return self.sample_weight
         # The part of a label that is smoothed has the mean class's weight.
         own = (1 - smoothing) * by_class[self.labels] + smoothing * by_class.mean()
-        return np.asarray(own if self.sample_weight is None else own * self.sample_weight)
+        return own if self.sample_weight is None else own * self.sample_weight
 
     def signals(self) -> np.ndarray:
         parts = slices(len(self.labels), 4096)
@@ -279,7 +284,7 @@ class SeveralLabels(Labelled):
         return parts
 
     def signals(self) -> np.ndarray:
-        return np.asarray((2.0 * self.targets - 1) * self.reading.outputs)
+        return (2.0 * self.targets - 1) * self.reading.outputs
 
     def bounded(self, watched: np.ndarray) -> np.ndarray:
         return bounded(watched)
@@ -291,7 +296,7 @@ class SeveralLabels(Labelled):
         return 2.0 * self.targets - 1, expit(-self.signals()).mean(1)
 
     def badly_fitted(self, columns: Columns) -> np.ndarray:
-        return np.asarray(self.signals().min(1) < 0)
+        return self.signals().min(1) < 0
 
     def quality(self) -> tuple[str, float]:
         return "accuracy", float(np.mean((self.reading.outputs > 0) == self.targets))

@@ -100,7 +100,7 @@ def _shown(record: Any) -> dict[str, Any]:
 
 
 def _rows(table: pd.DataFrame, positions: np.ndarray) -> list[dict[str, Any]]:
-    top = table.assign(tied=is_tied(table)).iloc[positions].assign(position=positions)
+    top = table.iloc[positions].assign(position=positions, tied=is_tied(table)[positions])
     return [{"id": i, **row} for i, row in zip(top.index, top.to_dict("records"), strict=True)]
 
 

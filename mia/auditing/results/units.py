@@ -50,19 +50,15 @@ def sizes(table: pd.DataFrame) -> np.ndarray:
     return np.asarray(table.get("records", table.get("copies", np.ones(len(table), int))))
 
 
-def _keys(table: pd.DataFrame) -> list[np.ndarray]:
+def _keys(table: pd.DataFrame) -> np.ndarray:
     second = table["separation" if "separation" in table else "newton"]
-    return [
-        -k.to_numpy(float) for k in (second, table["attack_accuracy"].fillna(0), table["revealed"])
-    ]
+    return -np.array([second, table["attack_accuracy"].fillna(0), table["revealed"]], float)
 
 
 def is_tied(table: pd.DataFrame) -> np.ndarray:
     """Mark the rows that `ranking` cannot tell from another record's."""
-    rows = ranking(table)
-    return np.isin(
-        np.arange(len(table)), rows[pd.DataFrame(_keys(table)).T.iloc[rows].duplicated(keep=False)]
-    )
+    keys = pd.DataFrame(_keys(table).T).iloc[ranking(table)]
+    return np.isin(range(len(table)), keys.index[keys.duplicated(keep=False)])
 
 
 def ranking(table: pd.DataFrame) -> np.ndarray:

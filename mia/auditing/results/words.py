@@ -112,15 +112,11 @@ def interval(row: Mapping[str, Any]) -> str:
 
 def headline(units: Units, above: float, info: Mapping[str, Any]) -> str:
     """Return the audit's main finding, in a few sentences."""
-    count, unit = units.table["revealed"].sum(), units.name
-    certain = (
-        f"The model reveals {counted(count, unit)} for certain, whatever else this audit says. "
-    )
-    everyone = f" The model memorises most {plural(unit)}, and not just unusual ones."
-    is_general = memorises(units, above) and info["evidence"] != RANKED
-    return (
-        (certain if count else "") + _rates(units, above, info) + (everyone if is_general else "")
-    )
+    text = _only_ranked(units, info) if info["evidence"] == RANKED else _rates(units, above, info)
+    if count := units.table["revealed"].sum():
+        some = counted(count, units.name)
+        return f"The model reveals {some} for certain, whatever else this audit says. {text}"
+    return text
 
 
 def _only_ranked(units: Units, info: Mapping[str, Any]) -> str:
@@ -138,19 +134,19 @@ def _only_ranked(units: Units, info: Mapping[str, Any]) -> str:
 
 
 def _rates(units: Units, above: float, info: Mapping[str, Any]) -> str:
-    if info["evidence"] == RANKED:
-        return _only_ranked(units, info)
     table, unit = units
     accuracy = table["attack_accuracy"]
     high, possible = ((table[n] > above).sum() for n in (accuracy.name, "accuracy_high"))
     ends = interval(table.iloc[accuracy.argmax()].to_dict())
     more = f", and {possible - high:,}{' more' if high else ''} may be" if possible > high else ""
+    everyone = f" The model memorises most {plural(unit)}, and not just unusual ones."
     return (
         f"Asked whether the most exposed {unit} was in the training set, an attacker would be "
         f"right {_in_100(accuracy.max())} times in 100 (likely {ends}); for a "
         f"typical {unit}, {_in_100(accuracy.median())}. A coin toss gives 50. "
         f"Of {counted(len(accuracy), unit)}, {f'{high:,}' if high else 'none'} "
         f"{'is' if high <= 1 else 'are'} estimated to be above {100 * above:g}{more}."
+        f"{everyone if memorises(units, above) else ''}"
     )
 
 

@@ -75,15 +75,9 @@ def decimal_mark(frame: pd.DataFrame, delimiter: str) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-class NeedsFlag(ValueError):
-    """A table can be read in several ways, and the message names the flag that chooses."""
-
-
-def _refuse(
-    name: str, text: pd.Series, bad: pd.Series, problem: str, kind: type[ValueError] = ValueError
-) -> ValueError:
+def _refuse(name: str, text: pd.Series, bad: pd.Series, problem: str) -> ValueError:
     line = bad.idxmax()
-    return kind(f"Column {name!r} holds {text[line]!r} on line {line}, which {problem}")
+    return ValueError(f"Column {name!r} holds {text[line]!r} on line {line}, which {problem}")
 
 
 def _dates(name: str, text: pd.Series) -> pd.Series | None:
@@ -135,13 +129,11 @@ def _one_reading(
     complete = [mark for mark, values in readings.items() if values.notna().all()]
     if not complete:
         problem = "is not a number. Correct it, or name the column in --category or --ignore."
-        raise _refuse(
-            name, text, max(readings.values(), key=pd.Series.count).isna(), problem, NeedsFlag
-        )
+        raise _refuse(name, text, max(readings.values(), key=pd.Series.count).isna(), problem)
     if len(complete) == 2 and (differ := readings["."] != readings[","]).any():
         if decimal is None:
             problem = "may have a decimal or a thousands mark. Pass --decimal . or --decimal ,"
-            raise _refuse(name, text, differ, problem, NeedsFlag)
+            raise _refuse(name, text, differ, problem)
         complete = [decimal]
     return _finite(name, readings[complete[0]])
 

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder
 
 from mia.auditing.notes import Note, caveat
 from mia.auditing.tables.cells import FEW_VALUES, typed
@@ -18,21 +16,18 @@ from mia.auditing.tables.table import Table
 _MOST_WORDS = 200
 
 
-def _standardise(column: np.ndarray, count: int) -> Any:
+def _quantities(values: pd.Series, count: int) -> np.ndarray:
+    """Return a column standardised on its first `count` rows, and a flag if one is NaN."""
+    column, is_missing = (
+        values.fillna(values.iloc[:count].median()).to_numpy(),
+        values.isna().to_numpy(),
+    )
     if np.abs(column).max() > 1e150:  # its square would overflow
         column = column / np.abs(column).max()
     # StandardScaler's last digits differ, and stores are keyed by a digest of these very numbers.
-    return (column - column[:count].mean()) / (
-        column[:count].std() if np.ptp(column[:count]) else 1
-    )
-
-
-def _quantities(values: pd.Series, count: int) -> Any:
-    scaler = FunctionTransformer(_standardise, kw_args={"count": count})
-    standardised = make_pipeline(SimpleImputer(strategy="median"), scaler)
-    union = make_union(standardised, MissingIndicator(error_on_new=False))
-    column = values.to_numpy()
-    return union.fit(column[:count, None]).transform(column[:, None])
+    known = column[:count]
+    scaled = (column - known.mean()) / (known.std() if np.ptp(known) else 1)
+    return np.c_[scaled, is_missing][:, : 1 + is_missing[:count].any()]
 
 
 def _text(name: str, whole: pd.Series, count: int, declared: bool, notes: list[Note]) -> Any:

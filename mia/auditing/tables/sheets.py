@@ -24,7 +24,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from bs4 import UnicodeDammit
 
-from mia.auditing.tables.cells import NeedsFlag, as_text, share_of_numbers
+from mia.auditing.tables.cells import as_text, share_of_numbers
 from mia.scores.records import LIMITS
 
 _TEXT = (".csv", ".tsv", ".txt")
@@ -86,13 +86,13 @@ def _decode(path: Path, encoding: str | None) -> str:
         return raw.decode(encoding).removeprefix("\ufeff")
     except (LookupError, UnicodeError) as error:
         message = f"{path.name} cannot be read as {encoding} ({error}). Pass another --encoding."
-        raise NeedsFlag(message) from error
+        raise ValueError(message) from error
 
 
 def _text_grid(path: Path, wanted: str | None, encoding: str | None) -> tuple[Grid, str]:
     text = _decode(path, encoding).rstrip("\x1a")
     if "\0" in text[:4096]:
-        raise NeedsFlag(f"{path.name} is not plain text. Save it as CSV, or pass its --encoding.")
+        raise ValueError(f"{path.name} is not plain text. Save it as CSV, or pass its --encoding.")
     csv.field_size_limit(LARGEST_BYTES)
 
     def rows(delimiter: str, quoting: Any = csv.QUOTE_MINIMAL, strict: bool = False) -> Any:
@@ -237,7 +237,7 @@ def read_cells(
     no_header = " If the file has no header, pass --no-header, and --target with a number from 1."
     find_column(frame, column, no_header if header is None else "")
     if header is None and _header_is_a_record(frame, folded(column)):
-        raise NeedsFlag(
+        raise ValueError(
             f"The first line of {path.name} looks like a record, and not a header.{no_header} "
             "If it is one, pass --header."
         )
@@ -254,6 +254,4 @@ def find_column(frame: pd.DataFrame, name: str, advice: str = "") -> str:
         if folded(column) == folded(name):
             return str(column)
     names = ", ".join(frame.columns[:40])
-    raise (NeedsFlag if advice else ValueError)(
-        f"There is no column {name!r}. The columns are: {names}.{advice}"
-    )
+    raise ValueError(f"There is no column {name!r}. The columns are: {names}.{advice}")

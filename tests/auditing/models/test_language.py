@@ -1,6 +1,9 @@
 """A causal language model is read as its own loss reads it, from data in any of its forms."""
 
 import copy
+import re
+from itertools import chain
+from unittest.mock import Mock
 
 import datasets
 import numpy as np
@@ -31,7 +34,7 @@ IDS = TOKENIZER(TEXTS)["input_ids"]
 
 def untrained():
     torch.manual_seed(0)
-    sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 16, "vocab_size": 60}
+    sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 16, "vocab_size": 61}
     config = transformers.GPT2Config(**sizes, bos_token_id=None, eos_token_id=None)
     return transformers.GPT2LMHeadModel(config).eval()
 
@@ -40,8 +43,8 @@ def padded(rows, value, side="right"):
     return torch.nn.utils.rnn.pad_sequence([torch.tensor(r) for r in rows], True, value, side)
 
 
-def tuned(rows=range(60), seed=0, model=None, steps=30):
-    model, labels = model or untrained(), padded([IDS[row] for row in rows], -100)
+def tuned(rows=range(60), seed=0, model=None, steps=30, ids=IDS):
+    model, labels = model or untrained(), padded([ids[row] for row in rows], -100)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for _ in range(steps):
         optimizer.zero_grad()
@@ -68,13 +71,23 @@ def own_losses(model, labels=IDS):
 
 def left_padded(rows):
     mask = padded([[1] * len(row) for row in rows], 0, "left")
-    return {"input_ids": padded(rows, 0, "left"), "attention_mask": mask}
+    positions = (mask.cumsum(1) - 1).clamp(0)
+    return {"input_ids": padded(rows, 0, "left"), "attention_mask": mask, "position_ids": positions}
+
+
+def packed(**marks):
+    groups = [IDS[start : start + 4] for start in range(0, 60, 4)]
+    columns = {"input_ids": lambda rows: list(chain(*rows))} | marks
+    return datasets.Dataset.from_dict({k: list(map(f, groups)) for k, f in columns.items()})
 
 
 FORMS = {
     "list": lambda: TEXTS,
     "array": lambda: np.array(TEXTS),
     "frame": lambda: pd.DataFrame({"review": TEXTS, "label": 1}),
+    "packed": lambda: packed(seq_lengths=lambda rows: list(map(len, rows))),
+    "flattened": lambda: packed(position_ids=lambda rows: [n for r in rows for n in range(len(r))]),
+    "no mask": lambda: padded(IDS, 60),
     "data set": lambda: datasets.Dataset.from_dict({"text": TEXTS, "title": TEXTS[::-1]}),
     "tokenized data set": lambda: datasets.Dataset.from_dict({"input_ids": IDS, "labels": IDS}),
     "with classes": lambda: datasets.Dataset.from_dict({"input_ids": IDS, "label": [1] * 60}),
@@ -89,6 +102,17 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_the_signal_is_minus_the_models_own_loss(model, form):
     np.testing.assert_allclose(-read(model, FORMS[form]()).signals(), own_losses(model), 1e-4)
+
+
+def test_left_padding_keeps_the_positions_that_training_saw(model):
+    batch = left_padded(IDS)
+    del batch["position_ids"]
+    labels = batch["input_ids"].masked_fill(batch["attention_mask"].cumsum(1) < 2, -100)
+    with torch.no_grad():
+        logits = model(**batch).logits[:, :-1].mT
+    losses = torch.nn.functional.cross_entropy(logits, labels[:, 1:], reduction="none")
+    found = [-text.chances.sum() for text in read(model, batch).reading.texts]
+    np.testing.assert_allclose(found, losses.sum(1), 1e-4)
 
 
 def test_a_prompt_is_read_but_not_counted(model):
@@ -124,25 +148,78 @@ def test_half_precision_on_any_device(model, device, dtype):
     np.testing.assert_allclose(-signals, own_losses(model), atol=0.05)
 
 
-@pytest.mark.parametrize("kind", ["lora", "lora and initial", "prompt", "transformers"])
-def test_an_adapter_is_switched_off_for_the_base_and_left_as_it_was(kind):
-    base, config = untrained(), peft.LoraConfig("CAUSAL_LM", fan_in_fan_out=True)
+def adapted(kind):
+    base = untrained()
+    options = {
+        "saved head": {"modules_to_save": ["lm_head"]},
+        "pissa": {"init_lora_weights": "pissa"},
+        "olora": {"init_lora_weights": "olora"},
+        "biases": {"bias": "all"},
+    }.get(kind.removeprefix("added "), {})
+    config = peft.LoraConfig("CAUSAL_LM", fan_in_fan_out=True, **options)
     if kind == "prompt":
-        base.config.n_positions, config = (
-            16,
-            peft.PromptTuningConfig("CAUSAL_LM", num_virtual_tokens=2),
-        )
-    model = base if kind == "transformers" else peft.get_peft_model(base, config)
-    if kind == "transformers":
+        config = peft.PromptTuningConfig("CAUSAL_LM", num_virtual_tokens=2)
+    model = base if "added" in kind else peft.get_peft_model(base, config)
+    if "added" in kind:
         model.add_adapter(config)
-    rows = [row for row, ids in enumerate(IDS) if len(ids) < 14]
-    tuned(rows, model=model, steps=3).requires_grad_(False).train()
-    texts = [TEXTS[row] for row in rows]
-    found = read(model, texts, initial=base if kind == "lora and initial" else None)
-    before = [-text.base.mean() for text in found.reading.texts]
-    np.testing.assert_allclose(before, own_losses(untrained())[rows], 1e-4)
-    assert model.training and not any(weight.requires_grad for weight in model.parameters())
-    np.testing.assert_array_equal(read(model, texts).signals(), found.signals())
+    if kind == "unfrozen head":
+        base.lm_head.requires_grad_()
+    tuned([row for row, ids in enumerate(IDS) if len(ids) < 14], model=model, steps=3)
+    if kind == "merged":
+        model.merge_adapter()
+    return model.train()
+
+
+RECOVERED = ["lora", "prompt", "saved head", "added lora", "added saved head"]
+HIDDEN = ["pissa", "olora", "biases", "unfrozen head", "merged"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.parametrize("kind", RECOVERED + HIDDEN)
+def test_the_base_is_the_real_one_or_the_audit_asks_for_it(kind):
+    model, rows = adapted(kind), [row for row, ids in enumerate(IDS) if len(ids) < 14]
+    for initial in (None, next(model.children()), untrained(), untrained().state_dict()):
+        is_own = initial is None or initial in list(model.modules())
+        found = read(model, [TEXTS[row] for row in rows], initial=initial)
+        if is_own and kind in HIDDEN:
+            assert found.reading.texts[0].base is None and "initial=" in found.notes[0].remedy
+        else:
+            before = [-text.base.mean() for text in found.reading.texts]
+            np.testing.assert_allclose(before, own_losses(untrained())[rows], 1e-4)
+    assert ("in pieces" in str(read(model, TEXTS).notes)) == (kind == "prompt")
+
+
+def condition(model):
+    modes = [module.training for module in model.modules()]
+    with language.evaluating(model):
+        outputs = model(input_ids=torch.tensor([[1, 2, 3]])).logits
+    trained = [weight.requires_grad for weight in model.parameters()]
+    return copy.deepcopy(model.state_dict()), modes, trained, outputs
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.parametrize("kind", ["plain", *RECOVERED, *HIDDEN])
+def test_an_audit_leaves_the_model_as_it_was_even_if_it_stops(kind):
+    model = tuned(steps=2).train() if kind == "plain" else adapted(kind)
+    before, calls, options = condition(model), [], {"holdout": OTHERS, "preprocess": TOKENIZER}
+    table = model.get_input_embeddings()
+    with table.register_forward_hook(lambda *_: calls.append(1)):
+        mia.audit(model, TEXTS, **options)
+    torch.testing.assert_close(condition(model), before, rtol=0, atol=0)
+    for number, error in zip(range(len(calls)), [KeyboardInterrupt, OSError] * 9, strict=False):
+        stop = Mock(side_effect=[None] * number + [error])
+        with table.register_forward_hook(stop), pytest.raises(error):
+            mia.audit(model, TEXTS, **options)
+        torch.testing.assert_close(condition(model), before, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+def test_an_earlier_fine_tuning_under_the_adapter_still_fails_the_gate(model):
+    config = peft.LoraConfig("CAUSAL_LM", fan_in_fan_out=True)
+    later = tuned(range(2), model=peft.get_peft_model(copy.deepcopy(model), config), steps=1)
+    audit = mia.audit(later, TEXTS, holdout=OTHERS, preprocess=TOKENIZER)
+    assert audit.info["attack"]["best"] == "a low loss" and audit.check().outcome == "fail"
+    assert "Pass initial=" in audit.info["caveats"][0]
 
 
 def test_the_error_zone_score_follows_its_definition(model):
@@ -171,6 +248,8 @@ def test_one_model_fails_the_gate_and_shows_texts_only_when_asked(model, tmp_pat
     assert "w17" not in printed + plain.read_text() + (tmp_path / "audit.json").read_text()
     assert "<mark>" in shown.read_text() and "&lt;b&gt;" in shown.read_text()
     assert "<b>" not in shown.read_text()
+    caught = plain.read_text().partition("Texts that the attack caught")[2]
+    assert f"<tr><td>{audit.table['p_value'].idxmin()}</td>" in caught
 
 
 def test_one_model_never_passes(model):
@@ -206,23 +285,59 @@ def test_a_real_attack_can_check_a_language_models_audit():
 @pytest.mark.parametrize(
     "data, options, message",
     [
-        (TEXTS, {"holdout": None}, "pass train=.* pass holdout="),
         (TEXTS, {"holdout": TEXTS}, "are training records"),
         (TEXTS, {"initial": "same"}, "load the base again"),
         (TEXTS, {"preprocess": None}, "names no tokenizer"),
         (TEXTS, {"targets": [1] * 60}, "Leave out targets"),
         ([], {}, "is empty"),
         (["w1 w2", None], {}, "missing value"),
-        ({"prompt": TEXTS, "completion": TEXTS}, {}, "Cannot tell which"),
+        ({"review": TEXTS, "tag": TEXTS}, {}, "Cannot tell which"),
+        ({"review": TEXTS, "stars": [1] * 60}, {}, "Cannot tell which"),
+        ([[{"role": "user", "content": "w1"}]] * 2, {}, "no chat template"),
+        ({"input_ids": IDS, "labels": [[-100] * len(ids) for ids in IDS]}, {}, "No token is"),
         ({"input_ids": IDS, "labels": [ids[1:] + [-100] for ids in IDS]}, {}, "shifts them"),
-        ({"input_ids": [[1, 2, 3, 4]], "position_ids": [[0, 1, 0, 1]]}, {}, "packs several"),
-        ({"input_ids": [[1, 99]]}, {}, "knows only 60"),
+        ({"input_ids": [[1, 99]]}, {}, "knows only 61"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_a_remedy(model, data, options, message):
     options = {"holdout": OTHERS, "preprocess": TOKENIZER} | options
     with pytest.raises(ValueError, match=message):
         mia.audit(model, data, **options | ({"initial": model} if "initial" in options else {}))
+
+
+def test_a_model_that_sees_later_tokens_is_refused():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 60}
+    with pytest.raises(ValueError, match="not causal"):
+        read(transformers.BertLMHeadModel(transformers.BertConfig(**sizes)), TEXTS)
+    read(transformers.BertLMHeadModel(transformers.BertConfig(is_decoder=True, **sizes)), TEXTS)
+
+
+def test_a_model_with_added_tokens_asks_for_its_tokenizer(tmp_path):
+    for part in (untrained(), TOKENIZER):
+        part.save_pretrained(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert len(read(model, TEXTS, preprocess=None).targets) == 60
+    model.resize_token_embeddings(63, mean_resizing=False)
+    with pytest.raises(ValueError, match="63 tokens.*has 60.*preprocess="):
+        read(model, TEXTS, preprocess=None)
+
+
+@pytest.mark.parametrize("refits", [0, 2])
+def test_a_secret_among_notes_from_a_template_comes_first_and_is_marked(refits, tmp_path):
+    notes = [f"w1 w2 w{3 + n % 4} w8 w{9 + n // 4 % 4} w14 w{15 + n // 16} w22" for n in range(96)]
+    notes[50] = notes[50].replace("w8", "w8 w41 w47 w43")
+    ids = TOKENIZER(notes)["input_ids"]
+
+    def train(rows, seed):
+        return tuned(rows, steps=25, ids=ids)
+
+    options = {"initial": untrained(), "preprocess": TOKENIZER, "train": train, "refits": refits}
+    audit = mia.audit(train(range(96), 0), notes, **options)
+    assert audit.top(1)["reason"].to_dict() == {50: "unique phrase"}
+    for show in (False, True):
+        audit.save(page := tmp_path / "report.html", show_records=show)
+        assert ("w47" in page.read_text()) == show != ("show_records=True" in page.read_text())
+    assert re.findall("<mark>(.*?)</mark>", page.read_text())[0].startswith("w41 w47 w43")
 
 
 @pytest.mark.hub
