@@ -1,81 +1,99 @@
 # %% [markdown]
 # # Fine-tuned language models
 #
-# A language model that is fine-tuned on private texts makes those texts more probable. An attacker can use that change to tell which texts were in the training set. The paper's scores do not apply here, since
-# the model makes a prediction for every token of a text, and fine-tuning changes much more than the {term}`last layer`. So `mia.audit` offers two other audits of a causal language model.
-#
-# - With the base model and a {term}`holdout`, it runs a real attack. That needs no training, and gives a lower bound on the risk.
-# - With a training function, it trains {term}`refits <refit>`, and [measures](refits.ipynb) each text's {term}`attack accuracy` as for any other model. [The study of audits](gate.ipynb) includes such models.
-#
-# In both, a text's {term}`signal` is the mean log-probability of its tokens. [The manual](../book/auditing.md#language-models) lists the forms that the data can take.
-#
-# ## An example
-#
-# We fine-tune Pythia-14m for one epoch on phrases from the film reviews of SST-2. One of the texts is a made-up secret.
+# Fine-tuning makes its texts more probable, and an attacker can use that to tell which texts were in the training set. A text's {term}`signal` is the mean log-probability of the tokens that training scored.
+# From one model, an audit orders the texts. With a {term}`holdout` it also runs real attacks, and with `train=` it [measures](refits.ipynb) each text's {term}`attack accuracy`.
+# [The manual](../book/auditing.md#language-models) lists the forms that the data can take, chats among them.
 
 # %% tags=["parameters"]
-download: bool = False  # whether to fetch the model and SST-2, and run the example here
+download: bool = False  # whether to fetch Pythia-14m and SST-2, and run the example here
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
 
 # %%
 from importlib.resources import files
 
+import pandas as pd
+
+from mia.auditing.results.gate import ABOVE
 from mia.benchmark import load_run
-from mia_book.drawing.display import say, show_figure, show_table
-from mia_book.drawing.style import BLUE, ORANGE, panels
-from mia_book.studies.language_accuracy import LOWEST_SHARE, example
-from mia_book.studies.language_cases import LONGEST
+from mia_book.drawing.display import say, show_table
+from mia_book.studies.language_accuracy import example
+from mia_book.studies.language_cases import LONGEST, PLANTED_EVERY
+from mia_book.studies.language_secrets import PASSING
 
 run = load_run("language", results=results)
-printed, tokens = example() if download else (run.manifest["example"], run.tables["tokens"])
 code = files("mia_book.studies").joinpath("language_example.py").read_text(encoding="utf-8")
-say(f"```python\n{code}```\n\nThe audit and its check print as follows.\n\n```text\n{printed}\n```")
-
-figure, (axes,) = panels(1, height=2.6)
-is_marked = tokens["gain"] > max(tokens["gain"].quantile(0.8), 0)
-axes.bar(tokens.index, tokens["gain"], color=[ORANGE if each else BLUE for each in is_marked])
-axes.set_xticks(tokens.index, tokens["token"], rotation=90)
-axes.set_ylabel("Gain in log-probability")
-show_figure(
-    figure,
-    "tokens",
-    "What fine-tuning added to the log-probability of each token of the secret. With `show_records=True`, a report prints the most exposed texts and marks the fifth of their tokens that gained most, here in orange.",
-    "A bar for each token of one sentence, most of them above zero.",
-)
+printed = example() if download else run.manifest["example"]
 say(
-    f"Among the held-out phrases, {tokens['p_value'][0]:.0%} score at least as high as the secret. The attack catches a text only if that share is at most 1%. "
-    "Fine-tuning also raises the probability of words that are merely typical of the reviews, and an attack from one model cannot tell that effect from memorisation. So a text that is not caught may still be exposed."
+    f"```python\n{code}```\n\nOn phrases from the film reviews of SST-2, it prints:\n\n```text\n{printed}\n```"
 )
 
 # %% [markdown]
-# ## An attack from one model
+# ## Finding a secret
 #
-# The attack needs one forward pass of the fine-tuned model and one of the base model. A token's *gain* is its log-probability under the fine-tuned model minus that under the base model. We compute two scores for each text.
+# A secret is a few tokens, so a mean over the text hides it. We order the texts as we [order any network's records](embeddings.ipynb), by error times rarity.
+# A token's *surprise* is minus its log-probability, averaged over the base model and the fine-tuned one. We divide it by the number of texts that have the same pair of tokens, so that a shared template counts for little.
+# A text's score is the largest sum over six tokens in a row, and a report with `show_records=True` marks the rare ones among those six. We chose this among about thirty variants on the development recipes.
+# As LiRA's signal, the most surprising span did no better than the mean, so the measurement keeps the mean.
+
+# %%
+secrets, audits = run.tables["secrets"], run.tables["audits"]
+for table in (secrets, audits):
+    table["title"] += table["held_out"].map({False: "", True: " (held out)"})
+exposed = secrets[secrets["exposed"]]
+
+
+def found(rows, column):
+    return (rows[column] <= 0.1).groupby(rows["title"]).sum()
+
+
+alone, full = exposed.query("refits == 0"), audits[audits["refits"] == PASSING].set_index("title")
+counts = pd.DataFrame({
+    "Exposed secrets": alone.groupby("title").size(),
+    "From one model": found(alone, "place"),
+    "With two refits": found(exposed.query("refits == 2"), "place"),
+    "By LiRA itself": found(alone, "true_place"),
+}).reindex(full.index).fillna(0).astype(int)  # fmt: skip
+show_table(
+    counts.assign(
+        **{
+            "Intervals that hold": full["covered"].map("{:.0%}".format),
+            "Worst text": full["worst"].map("{:.2f}".format),
+            "Gate": full["outcome"],
+        }
+    ).rename_axis("Fine-tuning"),
+    "secrets",
+    f"How many exposed secrets each order puts in its top 10%, summed over four models that share a pool. One text in {PLANTED_EVERY} ends in a made-up PIN, key or name. A secret is exposed if LiRA on its own tokens is right more often than {ABOVE}. "
+    f"The last three columns are for one audit with {PASSING} refits, the fewest that can pass, against LiRA with {audits['shadows'].min()} to {audits['shadows'].max()} shadow models. "
+    f"A name gives what was trained, the learning rate × the epochs, and the data. “Notes” follow a template. The model is Pythia-14m unless named. **The scale is small:** {audits['records'].min()} to {audits['records'].max()} texts of about {LONGEST} tokens at most, "
+    "with the vocabulary cut to the pool's tokens.",
+)
+notes = counts.index.str.contains("Notes")
+templated, natural = counts[notes].sum(), counts[~notes].sum()
+say(
+    f"Among templated notes, one model puts {templated.iloc[1]} of {templated.iloc[0]} exposed secrets in its top 10%, and two refits put {templated.iloc[2]} there. "
+    f"Among natural sentences, the counts are {natural.iloc[1]} and {natural.iloc[2]} of {natural.iloc[0]}. Most such sentences are unique, and about as exposed as a secret: LiRA's own top 10% holds {natural.iloc[3]} of those secrets. "
+    "So an audit is no search for secrets in free text.",
+    "secrets-headline",
+)
+
+# %% [markdown]
+# ## Attacks from one model
 #
-# - **The gain over the base model** is the mean gain of its tokens.
-# - **EZ-MIA** (Ilić et al., 2026) uses only the tokens that are not the fine-tuned model's likeliest choice. It divides the sum of their positive gains by the absolute sum of their negative gains.
-#   Many short texts have no negative gain, so we rank those by the sum of their positive gains.
-#
-# The held-out texts show how non-members score, which gives each attack's {term}`AUC` and {term}`true-positive rates <true-positive rate>`. As [for any ranked audit](embeddings.ipynb#what-a-holdout-adds), a strong attack can fail the {term}`gate`, and a weak one proves nothing.
+# A token's *gain* is its log-probability under the fine-tuned model minus that under the base model. An audit attacks with each text's mean gain, with its plain loss, and with
+# [EZ-MIA](https://arxiv.org/abs/2601.12104). That takes the tokens which are not the model's likeliest choice, and divides the sum of their gains by the sum of their losses.
+# **We differ from its authors' code** for a text with no falling token. Theirs scores it 0, and we rank it first: many short members are such texts, and a 0 would call them safe.
+# As for [any ranked audit](embeddings.ipynb#what-a-holdout-adds), a strong attack can fail the {term}`gate`, and a weak one proves nothing.
 
 # %%
 attacks = run.tables["attacks"]
 attacks["title"] += ", " + attacks["data"]
-recipes = attacks.drop_duplicates("title")
-say(f"""
-We test the attacks on {len(recipes)} fine-tunings, named below by what was trained, the learning rate × the epochs, and the data. The model is Pythia-14m unless we name another. "Last norm" trains only the final layer normalisation.
-**The scale is small:** each model has {recipes["records"].min()} to {recipes["records"].max()} texts of at most {LONGEST} tokens. In {recipes["trimmed"].sum()} of the recipes, we saved time by cutting the vocabulary to the tokens that occur in the {{term}}`pool`.
-Each result is a mean over {run.manifest["targets"]} models.
-""")
 means = attacks.groupby(["title", "attack"], sort=False)[["auc", "tpr"]].mean()
 cells = means["auc"].map("{:.2f}".format) + means["tpr"].map(" ({:.0%})".format)
-names = {"the gain over the base model": "Gain", "the loss": "Loss"}
+names = {"the gain over the base model": "Gain", "a low loss": "Loss"}
 show_table(
     cells.unstack(sort=False).rename(columns=names).rename_axis("Fine-tuning"),
     "attacks",
-    "Each attack's AUC, and in brackets its true-positive rate at a false-positive rate of 1%. The two baselines need no base model: the text's loss, and "
-    f"Min-K%, the mean log-probability of its least likely {LOWEST_SHARE:.0%} of tokens.",
+    f"Each attack's AUC, and its true-positive rate at a false-positive rate of 1%, as means over {run.manifest['targets']} models of {attacks['records'].min()} to {attacks['records'].max()} texts. "
+    "Min-K% is a baseline that needs no base model. `mia benchmark language` records this chapter's runs.",
 )
-
-# %% [markdown]
-# `mia benchmark language` measures this chapter's figures again, in minutes on one core. It needs the `benchmark` and `families` extras, and downloads two models.

@@ -44,8 +44,6 @@ class Moments:
 
 def _variance(count: np.ndarray, squares: np.ndarray, pooled: bool) -> np.ndarray:
     """Return each record's variance, or that over all records if `pooled` or it has one value."""
-    if not pooled and count.min() > 1:
-        return squares / (count - 1)
     freedom = np.maximum(count - 1, 0)
     shared = squares.sum(1, keepdims=True) / np.maximum(freedom.sum(1, keepdims=True), 1)
     own = squares / np.maximum(freedom, 1)

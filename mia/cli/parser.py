@@ -1,6 +1,7 @@
 """The command line's arguments."""
 
 import argparse
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,20 +22,34 @@ def ridge(text: str) -> float | str:
     return text if text == "auto" else float(text)
 
 
-def count(text: str) -> int | str:
-    """Parse a whole number. The audit checks any other text, such as "auto" or "1%"."""
+def refits(text: str) -> int | str:
+    """Parse a whole number, or "auto"."""
+    return text if text == "auto" else int(text)
+
+
+def limit(text: str) -> float:
+    """Parse an attack accuracy."""
+    if not 0.5 <= float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a fraction from 0.5 to below 1, like 0.75")
+    return float(text)
+
+
+def allowance(text: str) -> int | str:
+    """Parse a count, or a share such as 1%."""
+    if not re.fullmatch(r"\d+|(100(\.0+)?|\d?\d|\d{0,2}\.\d+) ?%", text):
+        raise argparse.ArgumentTypeError(f"{text} is neither a count nor a share up to 100%")
     return int(text) if text.isdecimal() else text
 
 
 def _above(parser: argparse.ArgumentParser, default: float | None = 0.75) -> None:
-    parser.add_argument("--above", type=float, default=default, metavar="ACCURACY",
+    parser.add_argument("--above", type=limit, default=default, metavar="ACCURACY",
         help="the attack accuracy above which a record is exposed "
         f"({default or 'as in the audit'})")  # fmt: skip
 
 
 def _policy(parser: argparse.ArgumentParser) -> None:
     _above(parser, None)
-    parser.add_argument("--allow", type=count, default=0, metavar="N",
+    parser.add_argument("--allow", type=allowance, default=0, metavar="N",
         help="how many may be exposed, as a count or a share such as 1%% (0)")  # fmt: skip
 
 
@@ -82,7 +97,7 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add("--encoding", help="of a text file that is not in UTF-8, UTF-16 or Windows-1252")
     add("--estimator", choices=("linear", "forest", "boosting"), default="linear",
         help="the model to fit (linear); trees usually leak far more")  # fmt: skip
-    add("--refits", type=count, default="auto", metavar="N",
+    add("--refits", type=refits, default="auto", metavar="N",
         help="further fits; by default until --above is decided")  # fmt: skip
     add("--seed", type=int, default=0, help="of the refits (0)")
     add(

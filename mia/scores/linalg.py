@@ -13,11 +13,6 @@ def weighted_gram(parts: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> torch.T
     return reduce(torch.Tensor.add_, (rows.T * weights @ rows for rows, weights in parts))
 
 
-def _mirror(lower: torch.Tensor) -> torch.Tensor:
-    below = torch.ones(lower.shape[-2:], dtype=torch.bool, device=lower.device).tril_()
-    return torch.where(below, lower, lower.mT)
-
-
 def centred(gram: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the weighted mean of x and the Gram matrix of centred x, from that of (1, x)."""
     mean = gram[0, 1:] / gram[0, 0]
@@ -71,7 +66,7 @@ class Grams:
         lower = self._sums[0].new_zeros(self._count, width, width)
         for block, sums in zip(self._blocks, self._sums, strict=True):
             lower[:, block, : block.stop] = sums.unflatten(0, (-1, self._count)).transpose(0, 1)
-        return _mirror(lower)
+        return lower.tril_().add_(lower.tril(-1).mT)
 
 
 class QuadraticForms:

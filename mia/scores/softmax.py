@@ -59,10 +59,7 @@ class SoftmaxHessian:
 
     def _dense(self, packed: torch.Tensor) -> torch.Tensor:
         """Unpack pairs of classes × feature × feature to class × feature × class × feature."""
-        dense = packed.new_empty(2 * (self._free, self._problem.width))
-        for a in range(self._free):
-            dense[a] = packed[self._numbers[a]].transpose(0, 1)
-        return dense
+        return torch.stack([packed[numbers].transpose(0, 1) for numbers in self._numbers])
 
     def _quadratic_forms(self, matrix: torch.Tensor) -> QuadraticForms:
         dense = matrix.reshape(2 * (self._free, self._problem.width))

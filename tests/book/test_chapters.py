@@ -17,6 +17,17 @@ from mia_book.studies.gate_cases import Case
 from mia_book.studies.language_accuracy import attack_rows
 from mia_book.studies.language_cases import Recipe
 
+THEORY = [
+    "membership",
+    "residuals",
+    "gap",
+    "tradeoff",
+    "scores",
+    "assumptions",
+    "halves",
+    "shadows",
+]
+
 
 def run(name, **values):
     matplotlib.use("agg")
@@ -30,16 +41,14 @@ def run(name, **values):
     return scope
 
 
-@pytest.mark.parametrize("name", ["residuals", "gap", "tradeoff", "scores", "assumptions"])
+@pytest.mark.parametrize("name", THEORY[1:])
 def test_every_check_passes_and_would_fail_on_a_wrong_formula(name):
     checks = run(name, seed=1)["checks"]
     assert {check.kind for check in checks} == {"symbolic", "numeric"}
     assert [check for check in checks if check.catches is None] == []
 
 
-@pytest.mark.parametrize(
-    "name", ["membership", "residuals", "gap", "tradeoff", "scores", "assumptions"]
-)
+@pytest.mark.parametrize("name", THEORY)
 def test_a_chapter_runs_as_its_exercises_ask(name):
     path = notebooks.locate(name)
     asked = re.findall(rf"`mia run {name} -p (\w+) (\S+)`", path.read_text())
@@ -82,4 +91,4 @@ def test_the_study_of_audits_finds_a_leak_and_resumes_from_its_store(tmp_path):
 def test_the_base_model_helps_an_attack_on_a_real_language_model():
     rows = attack_rows(Recipe("all weights", 1e-4, 1, "SST-2", 100), 0)
     auc = {row["attack"]: row["auc"] for row in rows}
-    assert auc["the gain over the base model"] > auc["the loss"] > 0.6
+    assert auc["the gain over the base model"] > auc["a low loss"] > 0.6

@@ -1,7 +1,5 @@
 """Fine-tune a small language model on some texts, and attack it with others."""
 
-from typing import Any
-
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -10,7 +8,7 @@ import mia
 NAME = "EleutherAI/pythia-14m"
 
 
-def fine_tune_and_audit(texts: list[str], others: list[str]) -> tuple[Any, Any, mia.Audit]:
+def fine_tune_and_audit(texts: list[str], others: list[str]) -> mia.Audit:
     torch.manual_seed(0)
     base, model = (AutoModelForCausalLM.from_pretrained(NAME, dtype="float32") for _ in range(2))
     tokenizer = AutoTokenizer.from_pretrained(NAME, pad_token="<|endoftext|>")
@@ -21,4 +19,4 @@ def fine_tune_and_audit(texts: list[str], others: list[str]) -> tuple[Any, Any, 
         model(**batch, labels=labels).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    return base, model, mia.audit(model, texts, initial=base, holdout=others)
+    return mia.audit(model, texts, initial=base, holdout=others)

@@ -47,12 +47,15 @@ def test_rare_words_are_ranked_first():
     assert unique[named].all() and named[unique].mean() > 0.9
 
 
-def test_the_words_are_shown_only_on_request(tmp_path):
+def test_a_report_gives_reasons_and_does_not_rank_ties(tmp_path):
     result = mia.audit(attacked()[0], DATA)
-    for show in (False, True):
-        result.save(page := tmp_path / "report.html", show_records=show)
-        assert "holds words that no other record has" in page.read_text()
-        assert ("of 0.weight" in page.read_text()) == show
+    result.table["separation"] += np.linspace(0, 1e-6, len(OWN))
+    result.save(page := tmp_path / "report.html")
+    assert "holds words that no other record has" in page.read_text()
+    assert "these tie" not in page.read_text() + repr(result)
+    result.table["separation"] = 1.0
+    result.save(page)
+    assert page.read_text().count(">tied<") == 15 and "these tie" in repr(result)
 
 
 @pytest.mark.parametrize("holdout", [None, HOLDOUT])
