@@ -10,6 +10,8 @@ parts:
       - file: notebooks/tradeoff
       - file: notebooks/scores
       - file: notebooks/assumptions
+      - file: notebooks/halves
+      - file: notebooks/shadows
       - file: book/checks
   - caption: Experiments
     chapters:
@@ -26,13 +28,11 @@ parts:
     chapters:
       - file: notebooks/attack_accuracy
       - file: notebooks/refits
-      - file: notebooks/gate
       - file: notebooks/embeddings
+      - file: notebooks/gate
       - file: notebooks/language
       - file: notebooks/people
       - file: notebooks/mending
-      - file: notebooks/uses
-      - file: notebooks/own_score
   - caption: In closing
     chapters:
       - file: book/related
@@ -44,6 +44,7 @@ parts:
       - file: book/deciding
       - file: book/rerunning
       - file: book/own_settings
+      - file: notebooks/own_score
       - file: book/hardware
       - file: notebooks/speed
       - file: book/formats

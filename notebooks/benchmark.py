@@ -96,19 +96,11 @@ show_figure(
 # %% [markdown]
 # ## The scores against the ground truth
 #
-# We compare a score with the ground truth in three ways.
+# {term}`Recall <recall>` is the share of the most exposed 1% of members that a score ranks in its own top 5%. Spearman's rank correlation $\rho$ compares the rankings of all members.
 #
-# - {term}`Recall <recall>` is the share of the ground truth's most exposed 1% of members that the score ranks in its own top 5%.
-# - **Top-k recall** is stricter, because it compares two lists of the same length. For example, top-1% recall is the share of the most exposed 1% that is in the score's top 1%.
-# - **Spearman's rank correlation** $\rho$ compares the two rankings over all members.
-#
-# The paper has three {term}`baselines <baseline>`: a record's **loss**, the **norm of its gradient**, which we take with respect to the {term}`last layer`'s weights, and the **entropy** of
-# its predicted class probabilities. The table also lists scores that later chapters explain. [LT-IQR](attack_accuracy.ipynb#does-it-rank-better) comes from another paper, and uses the loss during training.
-# [Attack accuracy](attack_accuracy.ipynb) is this book's own prediction of the success rate.
-#
-# The row "Other shadow models" is not a score. It ranks the records by repeating the attack with an independent set of shadow models.
-# "Halves" means that the run had only one set, so we split it in two and compared the halves. If that row's recall is low, [the ground truth is noisy](ground_truth.ipynb),
-# and the table understates how good every score is.
+# The paper has three {term}`baselines <baseline>`: a record's loss, its {term}`gradient norm`, and the entropy of its predicted class probabilities. [LT-IQR](embeddings.ipynb#cost-and-related-scores) comes from another paper, and
+# [attack accuracy](attack_accuracy.ipynb) is this book's own prediction. "Other shadow models" is the attack itself, repeated with other models or on two halves of them. If its recall is low, [the ground truth is noisy](ground_truth.ipynb),
+# and the table understates every score.
 
 # %%
 found, ranks = recalls(run, attack), correlations(run, attack)
@@ -127,11 +119,6 @@ show_table(
     "Recall of the attack's most exposed 1% within each score's top 5%, and the rank correlation over all members. A random score has a recall of 0.05. "
     "Each cell is the mean over target models ± [one standard deviation](ground_truth.ipynb#what-an-error-includes). A score is useful only if it beats the loss.",
 )
-if (own := found["attack_accuracy"].mean()) < found["loss"].mean():
-    say(
-        f"The predicted attack accuracy has a recall of {own:.2f} here, which is lower than the recall of the loss. That prediction does worst on "
-        "[networks that fit every training record](embeddings.ipynb)."
-    )
 show_figure(
     recall_curves({setting: run}, attack, ["loss", "gradient_norm", "influence", "newton"]),
     "curves",

@@ -4,24 +4,31 @@
 # A score is useful because it needs one trained model, whereas an attack such as {term}`LiRA` needs hundreds of {term}`shadow models <shadow model>`.
 # This chapter measures the time that a score saves in each {term}`setting`, at the paper's size.
 #
-# All settings were timed on one otherwise idle machine. Each time is the median of three runs after a warm-up. Training and passes through a large network
-# are timed on a few steps or records, and scaled up. We assume that the ratios hold to about a factor of two on similar hardware.
-# They can differ more on a GPU, which speeds up training more than it speeds up small scores. `mia benchmark cost` times your own machine.
+# Each time is the median of three runs after a warm-up, on one idle machine. Long phases are timed on a few steps, and scaled up.
+# A GPU would speed up training more than the scores. `mia benchmark cost` times your own machine.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 results: str | None = None  # a folder of your own runs, to use instead of the recorded runs
+shadows: int = 200  # the number of shadow models that a score replaces
+
+# %% tags=["show"]
+from mia.benchmark import load_run
+from mia_book.analysis.summaries import costs
+
+timed = load_run("cost", results=results)
+table = costs(timed).set_index("title").rename_axis("Setting")  # in seconds
+table["shadows"] = shadows * table["model"] + table["backbone"]
+plain = shadows * table["plain_model"] / table["scores"]
+batched = table["shadows"] / table["scores"]
+print(f"In the median, scoring is {plain.median():,.0f} times cheaper than plain training.")
 
 # %%
 from mia._wording import duration, rounded
-from mia.benchmark import load_run
-from mia_book.analysis.summaries import costs
-from mia_book.drawing.display import say, show_table
+from mia_book.drawing.display import show_table
 
-timed = load_run("cost", results=results)
 machine = (
     f"{'one core of ' if timed.manifest['device'] == 'cpu' else ''}{timed.manifest['hardware']}"
 )
-table = costs(timed).set_index("title").rename_axis("Setting")
 PHASES = {
     "model": "One model",
     "shadows": "All shadow models",
@@ -33,7 +40,7 @@ PHASES = {
 show_table(
     table[list(PHASES)].map(duration, na_action="ignore").rename(columns=PHASES),
     "table-4",
-    f"**Our version of the paper's table 4.** The time for each phase of the experiment, on {machine}. The main comparison is between the scores and training all 200 shadow models. "
+    f"**Our version of the paper's table 4.** The time for each phase of the experiment, on {machine}. The main comparison is between the scores and training all {shadows} shadow models. "
     "The attacks' times exclude that training. The last two columns are for all members of one target model. Full-network influence is counted as one Hessian-vector product for each member, the least that conjugate gradients need. "
     "For a probe, the time to run the frozen network is counted in both the shadow models and the scores. We did not time Shokri's attack.",
 )
@@ -51,23 +58,23 @@ show_table(
 # %%
 ratios = {
     "One model, plain training": table["plain_model"].map(duration),
-    "Ratio, plain training": table["plain_ratio"].map(rounded),
-    "Ratio, batched training": table["batched_ratio"].map(rounded),
+    "Ratio, plain training": plain.map(rounded),
+    "Ratio, batched training": batched.map(rounded),
 }
 show_table(
     table.assign(**ratios)[list(ratios)],
     "ratios",
-    "Each ratio is the time to train 200 shadow models divided by the time to score one target model. A ratio below 1 means that the shadow models were the faster of the two.",
-)
-plain, batched = table["plain_ratio"], table["batched_ratio"]
-say(
-    f"Depending on the setting, scoring one model is {rounded(plain.min())} to {rounded(plain.max())} times faster than training 200 "
-    f"shadow models one by one, as the paper does, and {rounded(plain.median())} times in the median. With our fastest way of training the shadow models, the factor is {rounded(batched.min())} to {rounded(batched.max())}. "
-    f"These times are from {machine}, and the long ones are scaled up from a few steps.",
-    "cost-headline",
+    f"Each ratio is the time to train {shadows} shadow models divided by the time to score one target model. A ratio below 1 means that the shadow models were the faster of the two.",
 )
 
 # %% [markdown]
 # For a probe, most of the time goes into running the frozen network once, and both the scores and the shadow models need that pass. If you have a probe and
 # know its {term}`recipe`, shadow models cost little more than the scores and are worth training.
 # The scores save the most for networks that are trained end to end. They are also useful when you cannot repeat the training.
+#
+# ## Exercise
+#
+# Run `mia run cost -p shadows 2000`, the size of our larger ground truths. For which settings does the batched ratio hardly grow?
+
+# %% [markdown] tags=["solution"]
+# For the two probes, where the frozen network's one pass dominates both sides. That is why we could afford their larger ground truths.

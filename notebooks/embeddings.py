@@ -195,8 +195,8 @@ say(
 # %% [markdown]
 # ## Cost, and related scores
 #
-# The ingredients are not new. TracIn {cite:p}`pruthi2020` sums a record's squared gradient over checkpoints. LT-IQR {cite:p}`pollock2025` takes the interquartile range of its loss over the epochs, which we compute in evaluation mode and without augmentation.
-# [RARE](https://github.com/najeebjebreel/rare) adds one reference model to that trace, much as we add refits. EK-FAC {cite:p}`grosse2023` gives a Kronecker-factored self-influence at the final weights, and
+# The ingredients are not new. [TracIn](https://arxiv.org/abs/2002.08484) sums a record's squared gradient over checkpoints. [LT-IQR](https://arxiv.org/abs/2411.05743) takes the interquartile range of its loss over the epochs, which we compute in evaluation mode and without augmentation.
+# [RARE](https://github.com/najeebjebreel/rare) adds one reference model to that trace, much as we add refits. [EK-FAC](https://arxiv.org/abs/2308.03296) gives a Kronecker-factored self-influence at the final weights, and
 # the library kronfluence computes it. Our score needs only a forward pass at each checkpoint, and takes the leverage of the signal, which does not vanish with the loss.
 
 # %%

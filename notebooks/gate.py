@@ -1,14 +1,10 @@
 # %% [markdown]
 # # A gate with known error rates
 #
-# A release policy says that no record may have an {term}`attack accuracy` above a limit. That is a claim about the single
-# worst record, and a bare estimate can get it wrong in both directions. It can miss a rare record, because it
-# shrinks each record's estimate toward those of similar records. And among many safe records, the highest estimate is mostly noise.
+# A release policy says that no record may have an {term}`attack accuracy` above a limit. A bare estimate can miss a rare record, and among many safe records the highest estimate is mostly noise.
+# So the gate reads each record's 90% interval. The outcome is **pass** if no interval reaches above the limit, and **fail** if any lies wholly above it. Otherwise it is **undecided**, and the audit trains more {term}`refits <refit>`.
 #
-# So every record gets a 90% interval, and the gate has three outcomes. The outcome is **pass** if no interval reaches
-# above the limit, and **fail** if any interval lies wholly above it. Otherwise the outcome is **undecided**, and the audit trains more {term}`refits <refit>`.
-#
-# In this example, three records each have a typing error. We audit the model with eight refits and with the default, and print those three records.
+# In this example, three records each have a typing error.
 
 # %% tags=["parameters", "show"]
 size: int = 1000  # records in the example
@@ -86,8 +82,7 @@ counts = [
     f"{n} of {total} runs at {worst:g}" for worst, (n, total) in passes.loc[ABOVE:].iterrows()
 ]
 say(
-    f"With the worst record at or above the limit, the gate passed {', '.join(counts)}, where the last number is that record's true accuracy. So a pass does not rule out a record that is "
-    "slightly above the limit. If you need a margin, lower the limit."
+    f"At or above the limit, the gate passed {', '.join(counts)}. So a pass does not rule out a record that is slightly above the limit. If you need a margin, lower the limit."
 )
 
 # %%
@@ -96,9 +91,8 @@ say(f"""
 ## On real models
 
 We test {len(cases)} cases, each a recipe and a data set, with {cases["records"].min():,} to {cases["records"].max():,} records. The data are California Housing, the survey of
-[the chapter on fixes](mending.ipynb), digits, short texts, and simulated tables. Some tables have rare categories, typing errors, codes for missing values, copied rows or several visits for each person. All cases above
-{cases.query("data in ['california', 'survey']")["records"].max():,} records are simulated, and **the models are small**, so that the ground truth could be afforded. It is LiRA with up to {cases["shadows"].max()} shadow models on halves of a pool, and with {cases["shadows"].min()} for the language models.
-Each case is audited on two training sets, and each language model on one.
+[the chapter on fixes](mending.ipynb), digits, and simulated tables. Some tables have rare categories, typing errors, codes for missing values, copied rows or several visits for each person. All cases above
+{cases.query("data in ['california', 'survey']")["records"].max():,} records are simulated, and **the models are small**, so that the ground truth could be afforded. It is LiRA with {cases["shadows"].min()} to {cases["shadows"].max()} shadow models on halves of a pool. Each case is audited on two training sets.
 
 The families {", ".join(families[True])} were not used to choose the estimator's constants, and are marked as held out. The others are {{term}}`development data`.
 
@@ -117,17 +111,18 @@ def tally(own):
 
 by_truth = runs.groupby(["truth", "part"])[["case", "outcome", "refits"]].apply(tally)
 show_table(
-    by_truth.loc[["Safe", "Near the limit", "Exposed"]].rename_axis(["Truth", "Families"]),
+    by_truth.set_axis(by_truth.index.map(", ".join).str.capitalize()).rename_axis(
+        "Truth, families"
+    ),
     "outcomes",
     "The number of default audits with each outcome. In brackets is the median number of refits, without the fits that check the recipe.",
 )
 safe, exposed = (runs[runs["truth"] == truth] for truth in ("Safe", "Exposed"))
-passed = runs[runs["outcome"] == "pass"]
 stuck = safe[safe["outcome"] != "pass"]["family"].value_counts()
 say(
-    f"We tested the gate with a limit of {ABOVE}, on small models. Of {len(exposed)} audits of exposed models, from {exposed['case'].nunique()} cases, it passed {(exposed['outcome'] == 'pass').sum() or 'none'}. "
-    f"Of {len(safe)} audits of models with no record above {SAFE:.2f}, from {safe['case'].nunique()} cases, it passed {(safe['outcome'] == 'pass').sum()} and failed {(safe['outcome'] == 'fail').sum() or 'none'}. "
-    f"The median pass took {passed['refits'].median():.0f} refits, or {passed.query('refits > 0')['refits'].median():.0f} among those that needed any.",
+    f"On small models with a record above {EXPOSED:.2f}, the gate passed {(exposed['outcome'] == 'pass').sum() or 'none'} of {len(exposed)} audits, which come from {exposed['case'].nunique()} cases. "
+    f"With no record above {SAFE:.2f}, it passed {(safe['outcome'] == 'pass').sum()} of {len(safe)}, from {safe['case'].nunique()} cases, and failed {(safe['outcome'] == 'fail').sum() or 'none'}. "
+    f"With one simulated record exactly at the limit of {ABOVE}, it passed {passes.loc[ABOVE, 'sum']} of {passes.loc[ABOVE, 'size']} times.",
     "gate-headline",
 )
 say(f"""
@@ -159,7 +154,8 @@ show_figure(
     "Measured against estimated attack accuracy. Each point is one record or person, and the horizontal line is its 90% interval. We show the highest estimates of each audit, and as many others chosen at random. A measurement below 0.5 counts as 0.5.",
     "Two scatter plots of measured against estimated accuracy, along the diagonal, with a faint line for each interval.",
 )
-by_family = runs.dropna(subset="top_predicted").groupby(["part", "family"])
+every["family"] += every["held_out"].map({False: "", True: " (held out)"})
+by_family = every.query("kind == 'default'").dropna(subset="top_predicted").groupby(["family"])
 shares = by_family[["covered", "understated", "top_covered", "covered_with_noise"]].mean()
 eight = every.query("kind == 'eight refits'")
 table = shares.map("{:.0%}".format).set_axis(
@@ -168,27 +164,21 @@ table = shares.map("{:.0%}".format).set_axis(
 show_table(
     table.assign(
         Cases=by_family["case"].nunique(),
-        Recall=eight.groupby(["part", "family"])["recall"].mean().map("{:.2f}".format),
-    ).rename_axis(["Part", "Family"]),
+        Recall=eight.groupby("family")["recall"].mean().map("{:.2f}".format),
+    ).rename_axis("Family"),
     "coverage",
-    "The share of records whose measurement by LiRA is inside their 90% interval, or above it, averaged over default audits. The measurement has noise of its own, which lowers the first share, above all for the language models. “With noise” adds its binomial error to the interval, in quadrature. "
+    "The share of records whose measurement by LiRA is inside their 90% interval, or above it, averaged over default audits. The measurement has noise of its own, which lowers the first share. “With noise” adds its binomial error to the interval, in quadrature. "
     "Recall is the share of LiRA's top 5% within the top 20% of an audit with eight refits. It is low for safe models, whose records hardly differ.",
 )
-say(
-    f"In the study of audits, the 90% intervals held LiRA's measurement for {shares['covered'].min():.0%} to {shares['covered'].max():.0%} of the records, depending on the family of model. "
-    f"For exposed models, eight refits put {eight.query('worst > @EXPOSED')['recall'].mean():.0%} of the most exposed 5% of the records in their top 20%.",
-    "refits-headline",
-)
 
-# %% tags=["elsewhere"]
+# %%
 given = every.query("kind == 'given shadows'")
 wrongly_passed = given.query("worst > @EXPOSED")["outcome"] == "pass"
 wrongly_failed = given.query("worst <= @SAFE")["outcome"] == "fail"
 say(
-    f"We tried this with {GIVEN_SHADOWS} shadow models on {len(given)} small cases, against LiRA with other shadow models. The 90% intervals held that "
+    f"We also gave `Audit.from_signals` {GIVEN_SHADOWS} shadow models in {len(given)} small cases, against LiRA with other shadow models. The 90% intervals held that "
     f"measurement for {given['covered'].mean():.0%} of the records, and for {given['top_covered'].mean():.0%} of the top 5%. The gate passed {wrongly_passed.sum() or 'none'} of the "
     f"{len(wrongly_passed)} models with a record above {EXPOSED:.2f}, and failed {wrongly_failed.sum() or 'none'} of the {len(wrongly_failed)} with no record above {SAFE:.2f}.",
-    "shadows-headline",
 )
 
 # %% [markdown]

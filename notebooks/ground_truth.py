@@ -1,44 +1,49 @@
 # %% [markdown]
 # # How good is the ground truth?
 #
-# The paper judges its scores against a {term}`ground truth`: for each record, the {term}`success rate <attack accuracy>` of the attack {term}`LiRA` over 200
-# {term}`shadow models <shadow model>`. That ground truth is itself an estimate. A rate from 200 guesses has a standard error of about 0.035 if the guesses are independent.
-# The error can be larger, because the guesses use the same fitted distributions.
+# The paper judges its scores against a {term}`ground truth`: each record's {term}`success rate <attack accuracy>` under the attack {term}`LiRA`, over 200
+# {term}`shadow models <shadow model>`. That is [a noisy estimate](shadows.ipynb). If few records leak, its "most exposed 1%" are mostly lucky guesses, and even a good score has a poor {term}`recall`.
+# This chapter measures that noise, which the paper does not, and compares the attacks.
 #
-# If few records have a true success rate that exceeds 0.5 by more than this error, the measured "most exposed 1%" consists mostly of records that the attack got right by luck.
-# Even a good score then has a poor {term}`recall`. This chapter measures that noise, shows what changes with more shadow models, and compares the attacks.
-# The checks of the noise are our addition to the paper.
+# First we treat the other attacks as if they were scores, and ask how much of LiRA's top they find.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 results: str | None = None  # a folder of your own runs, to use instead of the recorded runs
+top: float = 0.01  # the share of records that the ground truth calls exposed
+within: float = 0.05  # the share that another ranking may name
 
-# %%
+# %% tags=["show"]
 import pandas as pd
 
+from mia.attacks import top_k_recall
+from mia_book.recorded import paper_runs
+
+runs, shared = paper_runs(results), {}
+for name, run in runs.items():
+    rates = run.tables["asr"]
+    others = rates.filter(["lira-offline", "rmia", "shokri", "lira-deep"])
+    shared[name] = {a: top_k_recall(rates["lira"], others[a], top, within) for a in others}
+print(pd.DataFrame(shared).T.round(2).to_string(na_rep="–"))
+
+# %%
 from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia_book.analysis.summaries import (
+    contrast,
     correlation_noise,
     correlations,
-    labelled,
-    listed,
     shadows_worth,
-    standard_error,
     true_positive_rate,
 )
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.results import CHECKS, by_setting, title_with_scale
 from mia_book.drawing.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
-from mia_book.recorded import paper_runs
-
-runs = paper_runs(results)
 
 # %% [markdown]
 # ## Two sets of shadow models
 #
-# The simplest check is to run LiRA twice in each {term}`setting`, on two separate sets of shadow models, and to treat the second result as if it were a score.
-# Later tables show this check in a column called **other shadow models**. Where we trained no second set, we split the only set into two **halves** and compare them.
-# Each half is noisier than the full set, so that comparison understates the quality of the ground truth.
+# Only `lira-deep` has shadow models of its own. The others share LiRA's, and with them some of its luck. A fair check runs LiRA twice in each {term}`setting`, on separate shadow models.
+# Later tables call that **other shadow models**. Where we trained no second set, we compare two **halves** of the only one, which understates the agreement.
 
 
 # %%
@@ -77,7 +82,7 @@ for hardware, scale in (("GPU", "paper"), ("CPU", "paper-on-cpu")):
     rows[hardware] = {
         "Recall of the Newton score": f"{values.mean():.2f}",
         "Standard error over target models": f"{values.sem():.2f}",
-        "Standard error with the ground truth's noise": f"{standard_error(values, recall_noise(run)):.2f}",
+        "Standard error with the ground truth's noise": f"{contrast(run, 'lira', 'newton', 'chance')[1]:.2f}",
     }
 show_table(
     pd.DataFrame(rows).T.rename_axis("Trained on"),
@@ -87,26 +92,18 @@ show_table(
 )
 
 # %% [markdown]
-# The standard error over target models understates how much a result can change between runs. For this reason, **every ± on a comparison with an attack includes the noise of the ground truth.** We estimate that noise as follows.
+# So **every ± on a comparison with an attack includes the ground truth's noise.** It has two uses.
 #
-# - **For a recall.** A new set of shadow models would put different records among the $m$ most exposed records of the {term}`pool`. If it replaced all $m$, a recall $R$ would have
-#   the variance $R(1 - R)/m$. We add that to the variance between target models. This overstates the noise, most of all where two sets of shadow models agree well.
-# - **For a rank correlation** $\rho$ over $N$ records, we add $(1 - \rho^2)^2/N$.
-# - **For a difference between two recalls,** we measure how much that difference varies from one of the most exposed records to another, and add the resulting variance.
-#
-# The sign ± has two uses. In a table of results or a shaded area, it is the **standard deviation** that one target model's result would have if the whole experiment were repeated.
-# For the gain of one score over another, and where [we judge a claim](claims.ipynb), it is the **standard error** of the mean over target models.
-# More target models reduce the part of that error that comes from the target models, but not the part from the ground truth.
+# - In a table of results or a shaded area, it is the **standard deviation** of one target model's result. New shadow models would change the $m$ most exposed records. If they replaced all, a recall $R$ would have
+#   the variance $R(1 - R)/m$, and we add that bound to the variance between target models. For a rank correlation $\rho$ over $N$ records, we add $(1 - \rho^2)^2/N$.
+# - In the table above, and where [we judge a claim](claims.ipynb), it is the **standard error** of the mean over target models. There we measure how much the result varies between the most exposed records, and add that variance.
+#   More target models do not reduce this part.
 #
 # ## A ground truth with more shadow models
 #
-# The ridge regression and the two {term}`probes <last layer>` are cheap to train, so for them we also built a ground truth from 2,000 shadow models, ten times the paper's number.
-# We call it the **larger** ground truth, and call the one from the run's usual shadow models the **ordinary** ground truth.
-# The larger one is less noisy, so we use it to ask how many shadow models LiRA needs to match the recall of a score from one model.
-#
-# We run LiRA with a growing number of shadow models, none of which is among the 2,000. Each such run ranks the records in two
-# ways. The first is by success rate, as in the paper. The second is by the distance between the two Gaussians that LiRA fits for a record,
-# which makes better use of a few models. For the regression, the {term}`signal` in this section is the residual with its sign, which is Gaussian according to the theory.
+# The ridge regression and the two {term}`probes <last layer>` are cheap, so they also have a **larger** ground truth from 2,000 shadow models, beside the **ordinary** one.
+# Against it we ask how many other shadow models LiRA needs to match a score from one model. LiRA ranks either by success rate, as in the paper, or by the distance between its two Gaussians, which makes better use of a few models.
+# Here the regression's {term}`signal` is the signed residual.
 
 # %%
 deep = {  # one of your own runs takes the recorded one's place only if it has the larger ground truth
@@ -139,8 +136,7 @@ shared_legend(figure, 2)
 show_figure(
     figure,
     "worth",
-    "Recall of the most exposed 1% in the larger ground truth. The curves show LiRA with a growing number of shadow models, and the horizontal lines show two scores from one model. "
-    "Where a curve crosses a line, that many shadow models do as well as the score. A curve that stays below a line did not match the score with any number that we tried.",
+    "Recall of the most exposed 1% in the larger ground truth. Where a curve crosses a line, that many shadow models do as well as the score.",
     "For each setting, two rising curves of recall against the number of shadow models, and a horizontal line for each of two scores.",
 )
 
@@ -164,32 +160,21 @@ def worth(run):
 show_table(
     by_setting(deep, worth),
     "worth-table",
-    "The Newton score's recall against the ordinary and the larger ground truth, and the number of shadow models that LiRA needs to match the score. The score is the same in both columns of recall, "
-    "so the difference comes from noise in the ground truth. The regression's values differ a little from those in the next chapter, which uses the squared error as the signal.",
+    "The Newton score's recall against both ground truths, and the number of shadow models that LiRA needs to match it. The score is the same in both columns, so the difference is noise in the ground truth.",
 )
 
 # %% [markdown]
 # ## Which attack?
 #
-# The paper uses two attacks besides LiRA.
+# The paper also uses {term}`RMIA` and {term}`Shokri's attack`. LiRA and RMIA have **offline** versions, which use only the shadow models that lack the record. We tune offline RMIA's one parameter on other shadow models.
 #
-# - {term}`RMIA` (Zarifzadeh et al., 2024) divides a record's probability under the attacked model by its mean probability
-#   under the shadow models. It then ranks that ratio among the ratios of non-members.
-# - **Shokri's attack** (Shokri et al., 2017) trains a classifier to tell a model's outputs on {term}`members <member>` from its outputs on
-#   non-members. We use one random forest for each class. Unlike the other two attacks, it does not adapt to the individual record.
-#
-# LiRA and RMIA also have **offline** versions, which use only the shadow models that were not trained on the record. Offline RMIA has one free parameter, which we tune on other shadow models.
-#
-# A comparison between attacks is fair only if all of them follow the same protocol. We show two protocols.
-#
-# - **Left out** is this book's protocol. The attacked model takes no part in fitting the attack. Every attack's decision threshold, including LiRA's, is fitted on the other models.
-# - **In-sample** is the protocol of the authors' released code, which we know only at second hand and have not run. The attack is fitted on all models, including the
-#   attacked one, and the threshold is chosen with that model's true memberships. A real attacker would not have that information.
+# Attacks must be compared under one protocol. Ours is **left out**: the attacked model takes no part in fitting the attack or its threshold. The authors' released code follows the {term}`in-sample protocol`.
+# We know that code only at second hand, and the paper does not state its protocol.
 
 # %%
 compared = {name: run for name, run in runs.items() if "attacks" in run.tables}
 for protocol, lesson in {
-    "left out": "In each setting LiRA and RMIA are close, and Shokri's attack is weaker.",
+    "left out": "The CIFAR runs did not record this comparison.",
     "in-sample": "Any gain over the previous table comes from using the attacked model's true memberships.",
 }.items():
 
@@ -200,7 +185,7 @@ for protocol, lesson in {
     show_table(
         by_setting(compared, success),
         f"attacks-{protocol.replace(' ', '-')}",
-        f"Each attack's accuracy, or mean success rate over all records, under the {protocol.replace(' ', '-')} protocol. Random guessing gives 0.5. {lesson}",
+        f"Each attack's mean success rate under the {protocol.replace(' ', '-')} protocol. Random guessing gives 0.5. {lesson}",
     )
 
 
@@ -210,52 +195,38 @@ def largest_change(attack):
     return max(map(abs, changes), default=0)
 
 
-others = [labelled(run) for name, run in runs.items() if name not in compared]
 say(
-    (
-        f"The two tables omit {listed(others)}, for which this comparison was not recorded. "
-        if others
-        else ""
-    )
-    + f"With in-sample LiRA as the ground truth, the Newton score's recall changes by at most {largest_change('lira-in-sample'):.2f} in any setting. "
+    f"With in-sample LiRA as the ground truth, the Newton score's recall changes by at most {largest_change('lira-in-sample'):.2f} in any setting. "
     f"If a regression's signal is the signed residual instead of the paper's squared error, the recall changes by at most {largest_change('lira-signed'):.2f}."
 )
 
 # %% [markdown]
 # ## Attacks that rarely accuse a non-member
 #
-# Accuracy averages over all guesses, so it can hide an attack that identifies a few members with great confidence. The usual measure of that danger is the
-# {term}`true-positive rate` at a low false-positive rate: the share of members that the attack detects when it may wrongly accuse only 1% or 0.1% of non-members.
-# At those two limits, random guessing detects 1% and 0.1% of members.
-#
-# We read these rates from each attack's ROC curve, which pools the guesses on all records with one common threshold. The attacked model is left out of the attack's fit.
-# The rates are averages over records, so the most exposed records can be detected far more often. We have no standard errors for these rates.
+# A mean accuracy can hide an attack that identifies a few members with great confidence. The usual measure of that danger is the {term}`true-positive rate` at a low false-positive rate.
+
 
 # %%
-rows = [
-    {
-        "Setting": labelled(run),
-        "Attack": ATTACKS[attack],
-        "Accuracy": f"{run.tables['asr'][attack].mean():.1%}",
-        **{
-            f"True positives at {100 * fpr:g}% false positives": f"{true_positive_rate(run, attack, fpr):.{digits}%}"
-            for fpr, digits in ((0.01, 1), (0.001, 2))
-        },
+def detected(run):
+    return {
+        ATTACKS[
+            attack
+        ]: f"{true_positive_rate(run, attack, 0.01):.1%} ({true_positive_rate(run, attack, 0.001):.2%})"
+        for attack in ("lira", "rmia", "shokri")
+        if attack in run.tables["roc"]
     }
-    for run in runs.values()
-    for attack in ("lira", "rmia", "shokri")
-    if attack in run.tables["roc"]
-]
+
+
 show_table(
-    pd.DataFrame(rows),
+    by_setting(runs, detected),
     "low-false-positives",
-    "Each attack's accuracy, and its true-positive rate at two low false-positive rates. LiRA's accuracy here is that of the ground truth, which guesses \"member\" "
-    "when the likelihood ratio is above 1. It can differ from the left-out table above, where LiRA's threshold is fitted.",
+    "The share of members that each attack detects if it may accuse 1% of the non-members, or in brackets 0.1%. All records share one threshold, and the attacked model is left out of the fit. We have no standard errors for these rates.",
 )
-for attack in ("lira", "rmia"):
-    if having := [run for run in runs.values() if attack in run.tables["roc"]]:
-        high, low = ([true_positive_rate(run, attack, f) for run in having] for f in (0.01, 0.001))
-        say(
-            f"Depending on the setting, {ATTACKS[attack]} detects {min(high):.1%} to {max(high):.1%} of members at a false-positive rate of 1%, "
-            f"and {min(low):.2%} to {max(low):.2%} at a false-positive rate of 0.1%."
-        )
+
+# %% [markdown]
+# ## Exercise
+#
+# Run `mia run ground_truth -p top 0.05 -p within 0.05`. In the first output, why does `lira-deep`, the better attack, often agree with LiRA less than `lira-offline` does?
+
+# %% [markdown] tags=["solution"]
+# Offline LiRA reads the same shadow models, so the two are lucky on the same records. Agreement with a noisy measurement rewards sharing its noise.

@@ -20,10 +20,8 @@ results: str | None = None  # a folder of your own runs, taken in place of the r
 # %% [markdown]
 # ## An example: leverage over all layers
 #
-# The paper leaves open whether the earlier layers would improve its scores. To find out, we linearise the whole network around its
-# trained weights. A record's features are then the gradient of its {term}`signal` with respect to *all*
-# parameters. The inner products of those features form the tangent kernel, and the {term}`Newton score` for one logit applies
-# unchanged. The kernel has a row for each record, so this score is only practical for small problems.
+# We linearise the whole network, so that a record's features are the gradient of its {term}`signal` in *all* parameters, and apply the {term}`Newton score` to their kernel.
+# Its time grows with the cube of the number of records, which is why an audit uses [an approximation](embeddings.ipynb).
 
 # %% tags=["show"]
 import torch
@@ -103,10 +101,6 @@ say(
 )
 
 # %% [markdown]
-# A gain in recall would show that the earlier layers hold information that the last layer lacks. Still, `mia.audit`
-# does not offer this score. Its time grows with the cube of the number of records, its
-# memory grows with records times parameters, and its damping has to be chosen.
-#
 # ## Your own attack
 #
 # `run_benchmark` also takes a function among its `attacks`. The function gets two arrays of
@@ -132,6 +126,3 @@ small = run_benchmark(
     "diabetes", attacks=["lira", calibrated], shadows=64, targets=2, device=device
 )
 print(small.tables["asr"][["lira", "calibrated"]].agg(["mean", "max"]).round(3))
-
-# %% [markdown]
-# The run's other tables, such as `recall` and `roc`, have the new attack under the same name.

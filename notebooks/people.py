@@ -8,9 +8,7 @@
 
 # %% tags=["parameters", "show"]
 count: int = 400  # the number of simulated patients in the example
-rerun: bool = (
-    False  # whether to run the attacks again, which takes minutes and needs the California data
-)
+rerun: bool = False  # whether to run the attacks again, which takes minutes
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
 
 # %% tags=["show"]
@@ -26,32 +24,12 @@ top = people.nlargest(3, "attack_accuracy")
 print(top[["records", "attack_accuracy", "highest_record"]].round(2))
 
 # %% [markdown]
-# The output lists the three most exposed of these simulated patients: the number of visits, the patient's attack accuracy, and the
-# highest attack accuracy of any one visit. Each of these patients is more exposed than any of their visits.
+# Each of these three simulated patients is more exposed than their most exposed visit, `highest_record`.
 #
 # ## Derivation
 #
-# We first estimate how the model would change if a person were left out, and then compare that change with the random variation
-# between models.
-#
-# Choose coordinates in which the Hessian of the {term}`last layer` is the identity $I$. Let the matrix $Z$ hold the features of one
-# person's rows. Let $g$ and $W$ be the first and second derivatives of those rows' losses with respect to the model's outputs. The person
-# contributes $M = Z^\top W Z$ to the Hessian, so one Newton step without the person moves the weights by
-#
-# $$
-# \begin{aligned}
-# s &= (I - M)^{-1} Z^\top g \\
-# &= Z^\top (I - WZZ^\top)^{-1} g .
-# \end{aligned}
-# $$
-#
-# The second form follows from Woodbury's identity, and is cheaper when the person has few rows. For least squares the step is exact. Let
-# the rows of $B$ be the gradients of the person's {term}`signals <signal>` with respect to the weights. Leaving the person out then
-# shifts those signals by $Bs$.
-#
-# Each of the other people is in the training set or not, independently of the rest. The weights therefore have the covariance
-# $C = \sum \omega\, ss^\top$, where the sum is over the other people and $\omega \approx 1/2$ [as for single rows](attack_accuracy.ipynb).
-# When the person is a {term}`member`, and when not, the person's signals have the covariances
+# Choose coordinates in which the Hessian of the {term}`last layer` is $I$. Let $Z$ hold the features of one person's rows, and $g$ and $W$ the first and second derivatives of their losses. With $M = Z^\top WZ$, one Newton step without the person moves the weights by
+# $s = (I - M)^{-1} Z^\top g$. If the rows of $B$ are the gradients of the person's {term}`signals <signal>`, those shift by $Bs$. The other people give the weights the covariance $C = \sum \omega\, ss^\top$, [as single rows do](attack_accuracy.ipynb), and so the signals have
 #
 # $$
 # \begin{aligned}
@@ -60,32 +38,19 @@ print(top[["records", "attack_accuracy", "highest_record"]].round(2))
 # \end{aligned}
 # $$
 #
-# There is a basis in which both covariances are diagonal. In that basis the signals are independent, and we combine them in the same
-# way as the several outputs of one model. If the two covariances are similar, the attack accuracy is $\Phi(d/2)$, where $d$ is the
-# Mahalanobis length of the shift $Bs$. A person with one row gets the same estimate as that row, and identical rows count as one row with
-# a larger weight.
-#
-# **With {term}`refits <refit>`,** each refit includes either all of a person's rows or none, and [the estimator](refits.ipynb#several-signals) treats the rows' signals as several signals of one unit.
+# In a basis that makes both diagonal, the signals are independent, and their distances add in squares. With {term}`refits <refit>`, each refit has all of a person's rows or none, and [the estimator](refits.ipynb#several-signals) takes them as several signals.
 #
 # ## Against a real attack
 #
-# To test the estimates, we train {term}`shadow models <shadow model>` on random halves of the people. For each person, the attack
-# combines the signals into one number with Fisher's linear discriminant, and runs {term}`LiRA` on that number. Both steps are fitted without
-# the model that is being attacked.
-#
-# We use five kinds of model and two data sets: simulated patients, and real California housing districts. In the second, all districts
-# in one square of the map count as one person. Both are {term}`development data`. We first check {term}`calibration`: we sort the people into
-# {term}`risk groups <risk group>`, and compare each group's predicted and measured mean. As a {term}`baseline`, we audit single rows and give
-# each person the attack accuracy of their *worst row*, the most exposed one. We also report {term}`recall`, which in this chapter is
-# the share of the most exposed 5% of people that a ranking puts in its top 20%.
+# We train {term}`shadow models <shadow model>` on random halves of the people. The attack combines a person's signals by Fisher's linear discriminant, and runs {term}`LiRA` on the result.
+# The data are simulated patients, and California's housing districts with one square of the map as a person. Both are {term}`development data`, and **neither has real people**. One {term}`baseline` gives each person the risk of their *worst row*, and another counts their rows.
 
 # %%
 from mia.benchmark import load_run
-from mia_book.drawing.display import say, show_figure, show_table
+from mia_book.drawing.display import show_figure, show_table
 from mia_book.drawing.style import GREEN, GREY, panels, shared_legend
 from mia_book.studies.people_accuracy import measure_people
 
-AIM = 0.03
 tables = (measure_people() if rerun else load_run("people", results=results)).tables
 means = tables["bands"].groupby(["data", "model", "band"], sort=False).mean()
 figure, grid = panels(2)
@@ -107,46 +72,17 @@ cases["worst"] = (
     means.eval("predicted - measured").groupby(["data", "model"]).agg(lambda e: max(e, key=abs))
 )
 columns = {"shadows": ("Shadow models", ".0f"), "worst": ("Largest error", "+.3f")}
-columns |= {"person": ("Recall, audit", ".2f"), "row": ("Recall, worst row", ".2f")}
+columns |= {
+    "person": ("Recall, audit", ".2f"),
+    "row": ("Worst row", ".2f"),
+    "count": ("Number of rows", ".2f"),
+}
 shown = cases.assign(**{t: cases[c].map(f"{{:{f}}}".format) for c, (t, f) in columns.items()})
 show_table(
-    shown[[title for title, _ in columns.values()]].rename_axis(["Data", "Model"]),
+    shown[[title for title, _ in columns.values()]]
+    .set_axis(shown.index.map(": ".join))
+    .rename_axis("Data and model"),
     "accuracy",
-    "Calibration and recall on development data, averaged over three target models. The error is a risk group's predicted minus its measured "
-    "attack accuracy, and we show the largest in size. The audits of the forest and of boosting use eight refits, and the others use none.",
-)
-
-# %% [markdown]
-# ## Against counting rows
-#
-# A person with many rows has more effect on the model. So an even simpler baseline ranks people by their number of rows, and needs no
-# model at all.
-
-# %%
-RANKINGS = {"person": "Audit of people", "count": "Number of rows", "row": "Worst row"}
-ranked = tables["recall"]
-recalls = ranked.groupby(["data", "model"], sort=False)[list(RANKINGS)].mean()
-show_table(
-    recalls.rename(columns=RANKINGS).map("{:.2f}".format).rename_axis(["Data", "Model"]),
-    "counting",
-    "The recall of three rankings of people on development data, against the same attack, averaged over "
-    "three target models. Ties are broken at random. A random ranking has a recall of 0.20.",
-)
-DATA = {
-    "Simulated patients": "simulated patients",
-    "California by map square": "real housing districts, where a square of the map counts as a person",
-}
-near = (cases["worst"].abs() <= AIM).groupby("data", sort=False).agg(["sum", "size"])
-counts = ", and for ".join(f"{a} of {b} kinds on {DATA[data]}" for data, (a, b) in near.iterrows())
-understated = max(0, -means.eval("predicted - measured").min())
-simulated, real = (recalls.loc[data].mean() for data in DATA)
-say(
-    f"We compared audits of people with a real attack, for several kinds of model. Every risk group's "
-    f"mean was predicted to within {AIM} for {counts}. The largest underestimate of a group's mean was {understated:.2f}. "
-    "We also compared the audit's ranking with simply counting each person's rows. "
-    f"Of the most exposed 5% of the patients, the audit puts {simulated['person']:.0%} in its top 20%, counting visits puts "
-    f"{simulated['count']:.0%} there, and ranking by each patient's most exposed visit {simulated['row']:.0%}. "
-    f"On the districts, the same three shares are {real['person']:.0%}, {real['count']:.0%} and {real['row']:.0%}. "
-    "All of these cases are development data.",
-    "people-headline",
+    "The largest error of a risk group, predicted minus measured, and the share of the most exposed 5% of people in each ranking's top 20%. "
+    "All are means over three target models. The forest and boosting use eight refits, and the others none.",
 )

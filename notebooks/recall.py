@@ -5,22 +5,34 @@
 # most exposed. That measurement is the {term}`ground truth`. We then ask whether the paper's two scores, {term}`influence` and the {term}`Newton score`, find the same
 # records from a single {term}`target model`. We compare them with three {term}`baselines <baseline>`: the loss, the gradient norm and the entropy of the prediction.
 #
-# The main measure is {term}`recall`: the share of the most exposed 1% of {term}`members <member>` that a score ranks in its own top 5%.
-# A noisy ground truth lowers every recall. The tables therefore also show the recall of the same attack repeated with [other shadow models](ground_truth.ipynb).
-# "Halves" marks a run in which we could only compare one half of the shadow models with the other.
+# The main measure is {term}`recall`: the share of the most exposed 1% of {term}`members <member>` that a score ranks in its own top 5%. This cell computes it for each setting's first target model.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 results: str | None = None  # a folder of your own runs, to use instead of the recorded runs
+top: float = 0.01  # the share of members that count as exposed, in the first table
+within: float = 0.05  # the share that a score may name, in the first table
+score: str = "newton"  # the score in table 5: newton, influence, loss or gradient_norm
+
+# %% tags=["show"]
+import pandas as pd
+
+from mia.attacks import top_k_recall
+from mia_book.recorded import paper_runs
+
+runs, first = paper_runs(results), {}
+for name, run in runs.items():
+    scores = run.tables["scores"].set_index("record")
+    rates = run.tables["asr"]["lira"][scores.index]
+    first[name] = {column: top_k_recall(rates, scores[column], top, within) for column in scores}
+print(pd.DataFrame(first).T.round(2).to_string())
 
 # %%
 import numpy as np
-import pandas as pd
 
-from mia._wording import counted
+from mia.attacks.metrics import top_count
 from mia.benchmark import load_run
 from mia.benchmark.headline import mean_and_spread, recall_noise, recalls
 from mia_book.analysis.summaries import (
-    contrast,
     correlation_noise,
     correlations,
     deepest,
@@ -31,16 +43,16 @@ from mia_book.analysis.summaries import (
 from mia_book.drawing.display import say, show_figure, show_table
 from mia_book.drawing.results import by_setting, recall_curves, summarised
 from mia_book.drawing.style import ATTACKS, BLACK, COLOURS, GREY, NAMES, panels, shared_legend
-from mia_book.recorded import paper_runs
 
-runs = paper_runs(results)
 DRAWN = ["loss", "gradient_norm", "newton", "influence"]
 LISTED = ["loss", "gradient_norm", "entropy", "influence", "newton"]
+if score not in DRAWN:
+    raise ValueError(f"score must be one of {', '.join(DRAWN)}, got {score!r}.")
 
 # %% [markdown]
 # ## Against LiRA
 #
-# The paper's main ground truth comes from the attack {term}`LiRA`.
+# Each run also recorded that recall for all its target models. A noisy ground truth lowers every recall, so the last column repeats {term}`LiRA` with [other shadow models](ground_truth.ipynb#two-sets-of-shadow-models).
 
 
 # %%
@@ -49,7 +61,7 @@ def shadows_of(run, attack):
 
 
 rows = [
-    {"Setting": labelled(run), "Shadow models": shadows_of(run, a)}
+    {"Setting": f"{labelled(run)}: {shadows_of(run, a)} shadows"}
     | summarised(recalls(run, a), LISTED, recall_noise(run))
     for run in runs.values()
     for a in dict.fromkeys(["lira", deepest(run)])
@@ -57,54 +69,20 @@ rows = [
 show_table(
     pd.DataFrame(rows),
     "table-1",
-    "**Our version of the paper's table 1.** Recall of LiRA's most exposed 1% within each score's top 5%. A random score has a recall of 0.05. Each cell is the mean over target models ± "
-    "[one standard deviation](ground_truth.ipynb#what-an-error-includes), which includes the noise of the ground truth. A setting has a second row if we also built a ground truth with more shadow models. "
-    "In a second row, only the ground truth is larger: the repeated attack in the last column still has the ordinary number of shadow models.",
+    "**Our version of the paper's table 1.** Recall of LiRA's most exposed 1% within each score's top 5%, as the mean over target models ± "
+    "[one standard deviation](ground_truth.ipynb#what-an-error-includes). Chance is 0.05. A setting's second row has a larger ground truth, while the repeated attack in the last column keeps its size.",
 )
-
-
-def on_the_average():
-    usual = pd.DataFrame(recalls(run).mean() for run in runs.values())
-    reduced = sum(map(is_reduced, runs.values()))
-    fewer = [count for run in runs.values() if (count := shadow_count(run)) < 200]
-    text = (
-        f"Averaged over the paper's {len(runs)} settings, the top 5% of records by Newton score contains **{usual['newton'].mean():.0%}** of the records that LiRA "
-        f"ranks as the most exposed 1%. Ranking by the loss finds {usual['loss'].mean():.0%}, and a random ranking finds 5%. "
-        "In these averages LiRA has the paper's 200 shadow models"
-        + (
-            f", except in {counted(len(fewer), 'setting')} with only {either(fewer)}. "
-            if fewer
-            else ". "
-        )
-        + (f"We ran {counted(reduced, 'setting')} at reduced scale. " if reduced else "")
-    )
-    larger = [shadow_count(run, deepest(run)) for run in runs.values() if deepest(run) != "lira"]
-    best = pd.DataFrame(recalls(run, deepest(run)).mean() for run in runs.values())
-    if larger:
-        text += (
-            f"In {counted(len(larger), 'setting')} we also built a less noisy ground truth from {either(larger)} shadow models. With that ground truth in those settings, "
-            f"the averages become **{best['newton'].mean():.0%}** for the Newton score and {best['loss'].mean():.0%} for the loss. "
-        )
-    return f"{text}The Newton score{' then' if larger else ''} finds between {best['newton'].min():.0%} and {best['newton'].max():.0%}, depending on the setting."
-
-
-def either(counts):
-    return " or ".join(f"{count:,}" for count in sorted(set(counts)))
-
-
-def on_the_word_models():
-    words = [load_run(name) for name in ("sst2-words", "sst2-word-cnn")]
-    found = " and ".join(f"{recalls(run)['newton'].mean():.0%}" for run in words)
-    gains = [contrast(run, "lira", "newton", "chance") for run in words]
-    fails = all(gain <= 2 * error for gain, error in gains)
-    return (
-        ("**The Newton score can also fail completely.** " if fails else "")
-        + "We added two [text models that learn their word embeddings from scratch](../notebooks/embeddings.ipynb), which are not in these averages. "
-        f"On those two models the Newton score finds {found}{', which is no better than chance' if fails else ''}."
-    )
-
-
-say(f"{on_the_average()}\n\n{on_the_word_models()}", "recall-headline")
+usual = pd.DataFrame(recalls(run).mean() for run in runs.values()).mean()
+best = pd.DataFrame(recalls(run, deepest(run)).mean() for run in runs.values()).mean()
+words = [recalls(load_run(name))["newton"].mean() for name in ("sst2-words", "sst2-word-cnn")]
+say(
+    f"Over the paper's {len(runs)} settings, {sum(map(is_reduced, runs.values()))} of them at a reduced scale, the top 5% by Newton score holds **{usual['newton']:.0%}** of the 1% that the LiRA attack exposes most. "
+    f"The loss finds {usual['loss']:.0%}, and chance 5%. On two text models that we added, which memorise their words, the score finds only {words[0]:.0%} and {words[1]:.0%}.",
+    "recall-headline",
+)
+say(
+    f"With the larger ground truths, the averages are {best['newton']:.0%} for the Newton score and {best['loss']:.0%} for the loss. [A later chapter](embeddings.ipynb) ranks the records of networks that memorise."
+)
 
 # %% tags=["elsewhere"]
 figure, (axes,) = panels(height=4.9)
@@ -128,21 +106,18 @@ axes.xaxis.set_major_formatter("{x:.0%}")
 axes.set(xlim=(0, 1.03), ylim=(len(runs) - 0.6, -0.7), yticks=[])
 axes.set_xlabel("Recall: share of the most exposed 1% found")
 shared_legend(figure, 3)
-repeats = [shadow_count(run) for run in runs.values() if "second_set" in recalls(run)]
 show_figure(
     figure,
     "overview",
-    'The share of LiRA\'s most exposed 1% of records that each score ranks in its top 5%. Further right is better. Each row is one setting, and gives the number of shadow models ("shadows") in its ground truth, which is the largest that we recorded. '
-    f"For comparison, a vertical bar shows LiRA itself, repeated with a separate set of {either(repeats or [200])} shadow models. That repeat is noisy, so a score can beat it. Where we trained no second set, a cross compares two halves of the shadow models, which understates LiRA. "
-    "*Reduced* means smaller than in the paper, and *rebuilt* means that the data set was reconstructed from its sources. A *probe* is a model in which only the last layer is trained.",
+    "The share of LiRA's most exposed 1% that each score ranks in its top 5%, against each setting's largest ground truth. The black marks show LiRA itself, repeated with the ordinary number of shadow models or split into halves. "
+    "That is noisy, so a score can beat it. *Reduced* means smaller than in the paper, and *rebuilt* means data reconstructed from its sources.",
     "A dot plot with a row for each setting, showing the recall of the loss, influence and Newton scores, and of a second LiRA.",
 )
 
 # %% [markdown]
 # ### Tops of other sizes
 #
-# The paper's figures use **top-k recall**, which compares two lists of the same length. For example, top-1% recall is the share of the most exposed 1%
-# that is in the score's top 1%. It is stricter than the recall in the table above.
+# The paper's figures use {term}`top-k recall`, which is stricter, since it compares two lists of the same length.
 
 
 # %%
@@ -152,7 +127,7 @@ def curves(attack, number, note):
         recall_curves(having, attack, DRAWN),
         f"figure-{number}",
         f"**Our version of the paper's figure {number}.** Top-k recall against {ATTACKS[attack]}, averaged over target models. "
-        f"For the Newton score, the shaded area is ± one standard deviation, including the ground truth's noise, and the circles show the first target model alone. The dotted line shows the attack repeated with other shadow models. In settings marked *halves* in the tables, it compares two halves of the shadow models. {note}",
+        f"{note}",
         f"A panel for each setting, with curves of recall against the size of the top on log-log axes for {ATTACKS[attack]}.",
     )
 
@@ -160,7 +135,7 @@ def curves(attack, number, note):
 curves(
     "lira",
     2,
-    "The scores differ most on the left, among the most exposed records. A curve starts where each list holds at least four records, and has a gap where the recall is 0.",
+    "For the Newton score, the shaded area is ± one standard deviation, and the circles show the first target model alone. The dotted line repeats the attack with other shadow models. The scores differ most on the left, among the most exposed records. A curve starts where each list holds at least four records, and has a gap where the recall is 0.",
 )
 
 # %% [markdown]
@@ -180,32 +155,37 @@ say(
 # %% [markdown]
 # ### Other measures
 #
-# The next table gives the top-k recall for three lengths of list, and Spearman's rank correlation $\rho$ over all members.
+# Spearman's rank correlation $\rho$ compares the rankings of all members. Most of those leak too little for LiRA itself to rank them, which lowers it.
+
 
 # %%
-rows = []
-for run in runs.values():
-    measures = {
-        f"Top {k:g}%": (recalls(run, "lira", k, k), recall_noise(run, k)) for k in (0.1, 1, 5)
-    }
-    measures["ρ"] = correlations(run), correlation_noise(run)
-    for name, (table, noise) in measures.items():
-        rows.append({"Setting": labelled(run), "Measure": name, **summarised(table, LISTED, noise)})
-show_table(
-    pd.DataFrame(rows),
-    "table-5",
-    "**Our version of the paper's table 5.** Top-k recall against LiRA, and Spearman's ρ over all members, with each run's ordinary ground truth. Where a score's ρ is "
-    "low, check the last column. A low value there means that most records leak too little for LiRA itself to rank them reliably.",
+def measures(run):
+    """Each measure's table and noise. A top of under four members says nothing."""
+    tops = [k for k in (0.1, 1, 5) if top_count(k / 100, run.manifest["pool"] // 2) >= 4]
+    found = {f"Top {k:g}%": (recalls(run, "lira", k, k), recall_noise(run, k)) for k in tops}
+    return found | {"ρ": (correlations(run), correlation_noise(run))}
+
+
+table = pd.DataFrame(
+    {"Setting": labelled(run), "Measure": name, **summarised(values, LISTED, noise)}
+    for run in runs.values()
+    for name, (values, noise) in measures(run).items()
 )
+own = table.pivot(index="Setting", columns="Measure", values=NAMES[score])
+show_table(
+    own.loc[table["Setting"].unique()].rename_axis(columns=None),
+    "table-5",
+    f"**Our version of the paper's table 5,** for the score “{NAMES[score]}”. Top-k recall and ρ against LiRA's ordinary ground truth. A top of fewer than four members is left out.",
+)
+show_table(table, "table-5-all", "The same for every score, and for other shadow models.")
 
 # %% [markdown]
 # ## Against the other attacks
 #
-# The paper repeats the experiment with two other attacks as the ground truth. Like LiRA, {term}`RMIA` adapts its test to each record.
-# [Shokri's attack](ground_truth.ipynb#which-attack) applies one rule to all records of a class, so it exposes a different kind of record.
+# The paper repeats the experiment with {term}`RMIA`, which adapts its test to each record as LiRA does, and with {term}`Shokri's attack`, which does not.
 
 # %%
-curves("rmia", 4, "Compare the scores' lead over the loss with their lead in the figure for LiRA.")
+curves("rmia", 4, "It is drawn as the figure for LiRA is.")
 curves(
     "shokri",
     5,
@@ -215,9 +195,7 @@ curves(
 # %% [markdown]
 # ## The package's defaults
 #
-# The results above follow the paper in two details. We add a fixed damping of $10^{-5}$ to the Hessian, and we compute the loss with one-hot labels even if the model was trained with
-# label smoothing. The function `mia.score` differs in both. By default it infers the ridge penalty from the model and uses that in place of the fixed damping. If you pass the label smoothing, it computes the loss with smoothed labels.
-# The table shows how each choice changes the recall.
+# Above we follow the paper: the damping is $10^{-5}$, and the loss has one-hot labels even after training with label smoothing. `mia.score` infers a ridge penalty in place of that damping, and uses the smoothing if you pass it.
 
 
 # %%
@@ -241,3 +219,11 @@ show_table(
     "variants",
     "The Newton score's recall of LiRA's most exposed 1% within its top 5%, under each choice. An audit needs the inferred penalty to predict calibrated attack accuracies, but that penalty can lower the recall. Label smoothing matters little.",
 )
+
+# %% [markdown]
+# ## Exercise
+#
+# Run `mia run recall -p top 0.05 -p within 0.2`. Chance is now 0.2. Does the Newton score's lead over the loss grow or shrink?
+
+# %% [markdown] tags=["solution"]
+# In most settings it shrinks. Leverage singles out a few unusual records at the very top. Further down, the loss orders the records almost as well.

@@ -1,18 +1,24 @@
 # %% [markdown]
 # # What exposed records look like
 #
-# This chapter shows the {term}`members <member>` of one {term}`target model` that have the highest and the lowest scores. The default score is {term}`influence`.
-# Under each image are its label and {term}`LiRA`'s {term}`success rate <attack accuracy>` on it, which is the share of
-# {term}`shadow models <shadow model>` for which the attack guessed the image's membership correctly. For the images and the sentences, we use the {term}`ground truth` with the most shadow models that each run has.
-# The score is computed without those shadow models.
-#
-# Look for unusual or doubtfully labelled examples among the highest scores, and for typical examples among the lowest.
+# This chapter shows the {term}`members <member>` of one {term}`target model` with the highest and the lowest {term}`influence`, beside {term}`LiRA`'s {term}`success rate <attack accuracy>` on them.
+# Look for unusual or doubtfully labelled examples among the highest. The cell gives the mean rate at each end. The images and sentences use each run's largest {term}`ground truth`.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 results: str | None = None  # a folder of your own runs, to use instead of the recorded runs
 count: int = 8  # how many of the highest-scored and of the lowest-scored records to show
 score: str = "influence"  # the score to sort by: influence, newton, loss or gradient_norm
 download: bool = False  # whether to download data sets that are missing
+
+# %% tags=["show"]
+from mia_book.recorded import paper_runs
+
+if count < 1 or score not in ("influence", "newton", "loss", "gradient_norm"):
+    raise ValueError("count must be above 0, and score influence, newton, loss or gradient_norm.")
+runs = paper_runs(results)
+for name, run in runs.items():
+    rates = run.tables["scores"].merge(run.tables["asr"]).sort_values(score)["lira"]
+    print(f"{name:20} lowest {rates[:count].mean():.0%}, highest {rates[-count:].mean():.0%}")
 
 # %%
 import pandas as pd
@@ -24,13 +30,6 @@ from mia_book.analysis.summaries import labelled
 from mia_book.drawing.display import escaped, say, show_figure, show_picture, show_table
 from mia_book.drawing.results import scatter_by_success
 from mia_book.drawing.style import NAMES, panels
-from mia_book.recorded import paper_runs
-
-if count < 1 or score not in ("influence", "newton", "loss", "gradient_norm"):
-    raise ValueError(
-        "count must be above 0, and score one of influence, newton, loss and gradient_norm."
-    )
-runs = paper_runs(results)
 
 for name, credit in galleries.CREDITS.items():
     run, shown, pictures = runs[name], (score, count), None
@@ -87,13 +86,10 @@ except DataUnavailableError:
     known = run.tables.get("labels", pd.DataFrame(columns=["record", "label"]))
     table["Label"] = chosen["record"].map(known.set_index("record")["label"])
     say(
-        "**Why the table shows no sentences.** This project does not redistribute the text of SST-2. It stores only row numbers and labels, "
-        "and the data set was not available when this page was built. "
-        "To see the sentences, run `mia run records -p download true`, or build the book with `mia book -p records.download true`. "
-        "Both commands download SST-2 from its publisher, unless `MIA_DATA` is set. "
-        "Without a network, put SST-2 in a folder and [name that folder in `MIA_DATA`](../book/rerunning.md#data)."
+        "This project does not redistribute the text of SST-2, and the data was not at hand for this build. To see the sentences, run `mia run records -p download true`, "
+        "or [name a folder that has them in `MIA_DATA`](../book/rerunning.md#data)."
     )
-    source = "The sentences are missing from this build, and the note above says how to get them. *Record* is the row of SST-2's training file, counted from 0."
+    source = "*Record* is the row of SST-2's training file, counted from 0."
 else:
     table["Sentence"] = data.inputs[chosen["record"]]
     table["Label"] = [data.class_names[label] for label in data.targets[chosen["record"]]]
@@ -105,5 +101,13 @@ show_table(
     table,
     "table-6",
     f"**Our version of the paper's table 6,** for {labelled(run)}. On average the attack guesses membership correctly {high:.0%} of the time for "
-    f"the highest-scored records, and {low:.0%} of the time for the lowest-scored. The column *End* says whether a record is among the highest-scored or the lowest-scored. Sentences and labels: Socher et al. (2013). {source}",
+    f"the highest-scored records, and {low:.0%} of the time for the lowest-scored. Sentences and labels: Socher et al. (2013). {source}",
 )
+
+# %% [markdown]
+# ## Exercise
+#
+# Run `mia run records -p score loss`. On which settings does the highest end lose the most, and why?
+
+# %% [markdown] tags=["solution"]
+# Compare the first output with this page's, and then look at figure 7. A high loss alone may mean only a noisy label that the model does not fit with or without the record. The loss does worst where the bright points lie along the cloud's upper edge, and not at its right end.

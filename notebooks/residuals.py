@@ -14,7 +14,7 @@
 # In this part of the book we prove each result, derive it again with the computer algebra system SymPy, and test it by simulation.
 # If [a check](../book/checks.md) fails, the book does not build. Lemmas, propositions and equations are numbered as in the paper, so their numbers do not follow this book's chapters.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 n: int = 40  # training records, including the attacked record
 p: int = 10  # features
 noise: float = 1.5  # σ, the standard deviation of the noise in the targets
@@ -25,7 +25,6 @@ draws: int = 40_000  # simulated data sets
 seed: int = 0  # the random seed of the simulation
 
 # %%
-import numpy as np
 from scipy import stats
 
 from mia.theory import loss_cdf
@@ -109,7 +108,24 @@ checks.derived("Lemma 3.1", "non-member's mean", mean, y - xt * theta)
 checks.derived("Lemma 3.1", "non-member's variance", variance, h_bar / V)
 
 # %% [markdown]
-# **Check by simulation.** We draw many data sets, with correlated features of unequal scale, and fit each with and without the record.
+# **Check by simulation.** Every simulation in this part of the book is the following loop: draw the other records, and fit with and without ours. Here $\Sigma = I$ and $\theta = 0$.
+
+# %% tags=["show"]
+import numpy as np
+
+rng, record, residuals = np.random.default_rng(seed), np.eye(p)[0] * leverage**0.5, []
+for _ in range(1000):
+    inputs = np.vstack([record, rng.normal(size=(n - 1, p))])
+    targets = np.r_[error, noise * rng.normal(size=n - 1)]
+    with_it = np.linalg.lstsq(inputs, targets)[0]
+    without_it = np.linalg.lstsq(inputs[1:], targets[1:])[0]
+    residuals.append([error - record @ with_it, error - record @ without_it])
+inside, outside = np.transpose(residuals)
+print(f"Mean residual: {inside.mean():.2f} as a member, {outside.mean():.2f} as a non-member")
+print(f"Mean of V: {np.mean(leverage * inside / (outside - inside)):.1f}, and k = {n - p}")
+
+# %% [markdown]
+# The checks run that loop in batches, with correlated features of unequal scale.
 # From each data set's $h$ and $e_-$ we solve the lemma's equations for $V$ and $Z$, and compare the distributions of $V$ and $Z$ with those that the lemma states.
 
 # %%

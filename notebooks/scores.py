@@ -14,9 +14,7 @@
 # %% tags=["parameters"]
 n: int = 200  # training records
 p: int = 5  # features
-noise: float = (
-    1.0  # the scale of the noise in the regression's targets and in the classifiers' logits
-)
+noise: float = 1.0  # the scale of the noise in the targets and in the logits
 correlation: float = 0.6  # the correlation of neighbouring features, which sets Σ
 leverage: float = 3000.0  # the largest population leverage given to the record that we move
 error: float = 2.0  # the moved record's structural error in the regression

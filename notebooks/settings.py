@@ -1,27 +1,32 @@
 # %% [markdown]
 # # The eight settings
 #
-# The paper tests its scores in eight {term}`settings <setting>`. They cover tables, images and text, with models that range from a ridge regression to a
-# fine-tuned transformer. Each setting is named after its data set and its model. An MLP is a multilayer perceptron, a CNN is a convolutional network,
-# and a {term}`probe <last layer>` trains only a last layer on a frozen network. We ran these settings and recorded the results, and the following chapters analyse those recorded runs.
+# The paper tests its scores in eight {term}`settings <setting>`, each named after its data set and its model. An MLP is a multilayer perceptron, a CNN is a convolutional network,
+# and a {term}`probe <last layer>` trains only a last layer on a frozen network. The following chapters analyse our recorded runs of them, in which every {term}`shadow model` and {term}`target model` is trained on its own random half of a {term}`pool`.
 #
-# In each run, every {term}`shadow model` and every {term}`target model` is trained on its own random half of a {term}`pool` of records.
-# The size of a run is called its **scale**. Tables and figures label a run as follows.
+# A run with no label has the paper's size. A **reduced** run is small enough for two CPU cores, and is evidence about a smaller experiment. A **custom** run has neither size.
+# **Rebuilt data** was reconstructed from its sources, and is not the publisher's file.
 #
-# - A run with **no label** has the paper's size (`--scale paper`).
-# - A **reduced** run is small enough for two CPU cores (`--scale reduced`). Its results are evidence about smaller experiments than the paper's.
-# - A **custom** run differs from both sizes, as one of your own runs may.
-# - **Rebuilt data** means that the data set was reconstructed from its sources, and is not the publisher's file.
+# A run holds each record's {term}`success rate <attack accuracy>` under each attack, and the first target model's scores.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "show"]
 results: str | None = None  # a folder of your own runs, to use instead of the recorded runs
+setting: str = "cifar10-cnn"  # the run to look into
+above: float = 0.75  # the success rate above which a record counts as exposed
+
+# %% tags=["show"]
+from mia.benchmark import load_run
+
+run = load_run(setting, results=results)
+members = run.tables["scores"].merge(run.tables["asr"][["record", "lira"]])
+print(members.nlargest(3, "newton").round(2).to_string(index=False))
+print(f"{(members['lira'] > above).mean():.1%} of the members are exposed.")
 
 # %%
 import pandas as pd
 
-from mia.benchmark.settings import paper_settings
 from mia.training.recipe import Recipe
-from mia_book.analysis.summaries import is_reduced, listed
+from mia_book.analysis.summaries import is_reduced
 from mia_book.drawing.display import say, show_table
 from mia_book.drawing.results import by_setting
 from mia_book.recorded import paper_runs
@@ -35,6 +40,7 @@ def size(run):
         "Pool": f"{facts['pool']:,}",
         "Shadow models": facts["shadows"],
         "Target models": facts["targets"],
+        "Exposed": f"{(run.tables['asr']['lira'] > above).mean():.1%}",
         "Measure of fit": facts["fit"]["measure"],
         "On members": f"{facts['fit']['train']:.3f}",
         "On held-out records": f"{facts['fit']['held_out']:.3f}",
@@ -44,7 +50,7 @@ def size(run):
 show_table(
     by_setting(runs, size),
     "scales",
-    "The size of each run, and how well its median target model fits its training records (members) and the other half of the pool (held-out records). Attacks exploit the difference between the last two columns.",
+    f"The size of each run, the share of its records on which LiRA's success rate is above {above:g}, and how well its median target model fits. Attacks exploit the difference between the last two columns.",
 )
 weak = runs["cifar100-resnet20"]
 if is_reduced(weak):
@@ -52,8 +58,6 @@ if is_reduced(weak):
         f"**The CIFAR-100 model is weak.** It is trained on about {weak.manifest['pool'] // 200} images of each class. It classifies {weak.manifest['fit']['held_out']:.0%} of "
         f"held-out images correctly, and only {weak.manifest['fit']['train']:.0%} of its own training images. Its results say little about a well-trained ResNet."
     )
-if missing := [name for name in paper_settings() if name not in runs]:
-    say(f"We have no run of {', '.join(missing)}.")
 
 # %% [markdown]
 # ## Architectures and recipes
@@ -131,7 +135,7 @@ def departures(run):
 show_table(
     pd.DataFrame([{"Setting": run.title, "In our run": departures(run)} for run in runs.values()]),
     "departures",
-    "How each run differs from the paper's scale. With fewer shadow models the ground truth is noisier. With a smaller pool, each record has more effect on the model. "
+    "How each run differs from the paper's scale. A smaller pool gives each record more effect on the model. "
     "*Shadows* and *targets* count the models, and *widths* counts the channels. The entries that start with *influence* or *hessian* are the sample sizes for [full-network influence](full_influence.ipynb).",
 )
 
@@ -152,14 +156,11 @@ show_table(
     "hardware",
     "The hardware, numerical precision and code version of each recorded run.",
 )
-reduced = [run.title for run in runs.values() if is_reduced(run)]
-on_gpu = sum("cuda" in run.manifest["device"] for run in runs.values())
-say(
-    f"**Do the results hold at the paper's scale?** We ran {on_gpu or 'none'} of the paper's {len(runs)} settings on a GPU. "
-    + (
-        f"We ran {listed(reduced)} below the paper's scale, so the results there may differ at full size."
-        if reduced
-        else "Every run has the paper's scale."
-    ),
-    "scale-question",
-)
+
+# %% [markdown]
+# ## Exercise
+#
+# Run `mia run settings -p above 0.6`. Why does the ridge regression, which fits held-out records as well as its members, have any exposed record?
+
+# %% [markdown] tags=["solution"]
+# Mostly by luck. A rate from 200 guesses has a standard error of $0.5/\sqrt{200}$, so 0.6 is under three of those above a coin toss, and the pool has thousands of records. [The next chapter](ground_truth.ipynb) measures that noise.

@@ -142,7 +142,7 @@ for (label, curve), colour, marker in zip(
     curves.items(), (GREY, RED, BLUE, GREEN), "osv^", strict=True
 ):
     axes.semilogx(curve, marker, color=colour, ms=5, label=label)
-axes.set(xlabel="Distance $d$", ylabel="Share of the best advantage")
+axes.set(xlabel="Distance $d$", ylabel="Share of the best")
 shared_legend(figure, 3)
 show_figure(
     figure,

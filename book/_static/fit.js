@@ -51,6 +51,8 @@
       point = [[x, WIDTH], [y, HEIGHT]].map(([value, end]) => Math.min(Math.max(value, 0.2), end - 0.2));
       const fit = line([...others, point]), expected = without.at(point[0]);
       handle.setAttribute("transform", `translate(${place(point)})`);
+      const inward = Math.min(Math.max(point[0], 0.8), WIDTH - 0.8) - point[0];
+      find("text").setAttribute("transform", `translate(${UNIT * inward} ${point[1] < 0.8 ? -46 : 0})`);
       find(".with").setAttribute("d", across(fit));
       find(".error").setAttribute("d", `M${place(point)}L${place([point[0], expected])}`);
       find("[name=leverage]").value = fit.leverage(point[0]).toFixed(2);

@@ -66,7 +66,7 @@
       curve is the threshold test. The wide curve is the optimal test, which the next section explains.</p>
       ${SLIDERS.map(([name, label, min, max, step, value]) => `
         <label><span>${label}</span>
-        <input type="range" name="${name}" min="${min}" max="${max}" step="${step}" value="${value}">
+        <input type="range" autocomplete="off" name="${name}" min="${min}" max="${max}" step="${step}" value="${value}">
         <output name="${name}-value"></output></label>`).join("")}
       <svg viewBox="0 0 355 255" role="img" aria-label="Trade-off curves of the two tests">
         ${ticks.join("")}<path class="chance" d="M52 220L340 12"/>
@@ -96,6 +96,7 @@
       show("gap", expectedGap(record));
     };
     host.addEventListener("input", draw);
+    window.addEventListener("pageshow", draw); // after Back, a browser may restore the sliders
     draw();
   }
 

@@ -24,7 +24,7 @@ ROOT = sources_folder()
 SITE = ROOT / "_build" / "html"
 PAGES = re.findall(r"(?:root|file): (\S+)", (ROOT / "_toc.yml").read_text())
 CHAPTERS = [name for name in PAGES if name.startswith("notebooks/")]
-THEORY = CHAPTERS[:6]
+THEORY = CHAPTERS[:8]
 SLOW = ("benchmark", "mending", "own_score", "refits", "tutorial")
 PAPER = "https://arxiv.org/abs/2602.15919"
 CUT = """[...document.querySelectorAll('article *')].filter(box =>

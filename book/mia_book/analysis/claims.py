@@ -1,10 +1,11 @@
-"""The paper's eight claims as it words them, and our rule for judging each part."""
+"""The paper's eight claims, and what we measure for each part."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from mia.attacks.metrics import top_count
 from mia.benchmark import comparison
@@ -17,218 +18,213 @@ from mia_book.analysis.summaries import (
     correlations,
     costs,
     deepest,
-    is_reduced,
     labelled,
     standard_error,
 )
-from mia_book.analysis.verdicts import Case, Finding, Verdict
 from mia_book.drawing.style import ATTACKS, NAMES
 
 Runs = Mapping[str, Run]  # by setting, and the timings under "cost"
+Findings = dict[str, tuple[float, float]]  # effects and their standard errors, by what was measured
 _SCORES = ("influence", "newton")
 _PROBE = "sst2-bert-probe"
-_CHANCE = 0.05
 _LOW_CORRELATION = 0.5
-TIMING_ERROR = 0.15  # an assumed standard error in log₁₀, so that two make a factor of two
+_TIMING_ERROR = 0.15  # an assumed standard error in log₁₀, so that two make a factor of two
 
 
 class Part(NamedTuple):
-    """One statement that can hold or fail on its own."""
+    """One statement that can hold or fail on its own. It needs its `effect` to be above 0."""
 
     statement: str
-    rule: str  # completes "A setting supports the claim if"
-    findings: Callable[[str, Runs], list[Finding]]
-    heading: str = ""  # of its columns, where it shares a table
+    effect: str
+    evidence: str  # the page that shows it
+    findings: Callable[[str, Runs], Findings]
     is_about: Callable[[str], bool] = lambda _: True
     is_timed: bool = False  # whether it rests on the timings, which are all at the paper's size
 
 
 def _gains(
-    name: str, runs: Runs, baseline: str, attack: str = "", least: float = 0.0, most: float = np.inf
-) -> list[Finding]:
+    name: str, runs: Runs, baseline: str, attack: str = "", least: float = 0, sign: int = 1
+) -> Findings:
     run = runs[name]
     if (attack := attack or deepest(run)) not in run.tables["asr"]:
-        return []
-    return [Finding(NAMES[s], *contrast(run, attack, s, baseline), least, most) for s in _SCORES]
+        return {}
+    gains = {NAMES[score]: contrast(run, attack, score, baseline) for score in _SCORES}
+    return {score: (sign * gain - least, error) for score, (gain, error) in gains.items()}
 
 
-def _tracks_less(name: str, runs: Runs, attack: str) -> list[Finding]:
-    pairs = zip(*(_gains(name, runs, "chance", a) for a in ("lira", attack)), strict=False)
-    return [Finding(a.what, a.value - b.value, float(np.hypot(a.error, b.error))) for a, b in pairs]
+def _difference(first: tuple[float, float], second: tuple[float, float]) -> tuple[float, float]:
+    return first[0] - second[0], np.hypot(first[1], second[1])
 
 
-def lead_of_lira(name: str, runs: Runs, protocol: str = "in-sample") -> list[Finding]:
-    """LiRA's mean success rate minus each other attack's, with all under one protocol."""
+def _tracks_less(name: str, runs: Runs, attack: str) -> Findings:
+    lira, other = (_gains(name, runs, "chance", each) for each in ("lira", attack))
+    return {score: _difference(lira[score], other[score]) for score in other}
+
+
+def _lead_of_lira(name: str, runs: Runs, protocol: str) -> Findings:
     if (table := runs[name].tables.get("attacks")) is None:
-        return []
+        return {}
     table = table[table["protocol"] == protocol].set_index("attack")
     leads, errors = table["success"]["lira"] - table["success"], table["standard_error"]
-    return [
-        Finding(f"LiRA minus {ATTACKS[a]}", leads[a], errors[a])
-        for a in ("rmia", "shokri")
-        if a in leads
-    ]
+    return {ATTACKS[a]: (leads[a], errors[a]) for a in ("rmia", "shokri") if a in leads}
 
 
-def _correlation(name: str, runs: Runs, most_shadows: bool = False) -> list[Finding]:
-    run = runs[name]
-    bounds = (_LOW_CORRELATION, np.inf) if name.startswith("cifar") else (-np.inf, _LOW_CORRELATION)
+def _correlation(name: str, runs: Runs, most_shadows: bool = False) -> Findings:
+    run, sign = runs[name], 1 if name.startswith("cifar") else -1
     table = correlations(run, deepest(run) if most_shadows else "lira")
-    noise = correlation_noise(run)
-    return [
-        Finding(NAMES[s], table[s].mean(), standard_error(table[s], noise), *bounds)
-        for s in _SCORES
-    ]
+    effects, noise = sign * (table.mean() - _LOW_CORRELATION), correlation_noise(run)
+    return {NAMES[s]: (effects[s], standard_error(table[s], noise)) for s in _SCORES}
 
 
-def _spread_of_recall(name: str, runs: Runs) -> list[Finding]:
+def _spread_of_recall(name: str, runs: Runs) -> Findings:
     def spread(run: Run, score: str) -> tuple[float, float]:
         values = recalls(run, deepest(run), 1, 1)[score]
         # It is estimated from the targets, and from the records that this truth has in its top.
         samples = np.array([len(values), max(2, top_count(0.01, run.manifest["pool"]))])
         return values.std(), values.std() * np.sqrt((0.5 / (samples - 1)).sum())
 
-    others = [runs[key] for key in paper_settings() if key != name and key in runs]
+    others = [runs[key] for key in paper_settings() if key != name]
     others = [run for run in others if run.manifest["targets"] > 1]
     if not others or runs[name].manifest["targets"] == 1:
-        return []
-    findings = []
-    for score in comparison.SHOWN_SCORES:
-        own, widest = spread(runs[name], score), max(spread(run, score) for run in others)
-        findings.append(Finding(NAMES[score], own[0] - widest[0], np.hypot(own[1], widest[1])))
-    return findings
+        return {}
+    return {
+        NAMES[s]: _difference(spread(runs[name], s), max(spread(run, s) for run in others))
+        for s in comparison.SHOWN_SCORES
+    }
 
 
-def _slowness(name: str, runs: Runs) -> list[Finding]:
+def _slowness(name: str, runs: Runs) -> Findings:
     seconds = costs(runs["cost"]).loc[name]
-    ratio = seconds["full_influence"] / seconds["scores"]
-    return [Finding("log₁₀ of the time ratio", np.log10(ratio), TIMING_ERROR)]
+    return {"Time": (np.log10(seconds["full_influence"] / seconds["scores"]), _TIMING_ERROR)}
 
 
-def _gain_over_the_whole_network(name: str, runs: Runs) -> list[Finding]:
+def _gain_over_the_whole_network(name: str, runs: Runs) -> Findings:
     if (sample := runs[name].tables.get("influence")) is None:
-        return []
+        return {}
     truth = runs[name].tables["asr"][deepest(runs[name])].to_numpy()
     targets = [part.set_index("record") for _, part in sample.groupby("target")]
-    return [
-        Finding(NAMES[s], *comparison.contrast(truth, targets, s, "full_influence", 0.1, 0.1))
+    return {
+        NAMES[s]: comparison.contrast(truth, targets, s, "full_influence", 0.1, 0.1)
         for s in _SCORES
-    ]
+    }
 
 
-def _cheapness(name: str, runs: Runs) -> list[Finding]:
-    ratio = np.log10(costs(runs["cost"]).loc[name, "plain_ratio"])
-    return [Finding("log₁₀ of the cost ratio", ratio, TIMING_ERROR, 3)]
+def _cheapness(name: str, runs: Runs) -> Findings:
+    return {"Time": (np.log10(costs(runs["cost"]).loc[name, "plain_ratio"] / 1000), _TIMING_ERROR)}
 
 
 def _has_full_influence(name: str) -> bool:
     return name in ("california-mlp", "cifar10-cnn")
 
 
-_ALIKE = "All attacks use the same shadow models here, so LiRA's larger ground truths are not used."
+_AGAINST_LIRA = "recall.ipynb#against-lira"
+_AGAINST_OTHERS = "recall.ipynb#against-the-other-attacks"
 CLAIMS = {
     "1": Part(
-        "Influence and Newton find LiRA's most exposed records well above chance.",
-        f"each score's recall minus the recall of chance is above {_CHANCE}, so that the score "
-        "finds at least twice as many records as chance.",
-        partial(_gains, baseline="chance", least=_CHANCE),
-        "minus chance",
+        "The scores find LiRA's most exposed records well above chance",
+        "Recall minus twice that of chance",
+        _AGAINST_LIRA,
+        partial(_gains, baseline="chance", least=0.05),
     ),
     "2a": Part(
-        "Influence and Newton beat the loss in every setting but the BERT probe.",
-        "each score's recall minus the loss's recall is above 0.",
+        "They beat the loss, except on the BERT probe",
+        "Recall minus the loss's",
+        _AGAINST_LIRA,
         partial(_gains, baseline="loss"),
-        "minus loss",
         lambda name: name != _PROBE,
     ),
     "2b": Part(
-        "On the BERT probe, the loss is slightly ahead of influence and Newton.",
-        "each score's recall minus the loss's recall is below 0.",
-        partial(_gains, baseline="loss", least=-np.inf, most=0),
-        "minus loss",
+        "On the BERT probe, the loss is ahead",
+        "The loss's recall minus the score's",
+        _AGAINST_LIRA,
+        partial(_gains, baseline="loss", sign=-1),
         lambda name: name == _PROBE,
     ),
     "2c": Part(
-        "Influence and Newton beat the gradient norm.",
-        "each score's recall minus the gradient norm's recall is above 0.",
+        "They beat the gradient norm",
+        "Recall minus the gradient norm's",
+        _AGAINST_LIRA,
         partial(_gains, baseline="gradient_norm"),
-        "minus gradient norm",
     ),
     "3a": Part(
-        "The scores find RMIA's most exposed records less well than LiRA's.",
-        f"each score's recall against LiRA minus its recall against RMIA is above 0. {_ALIKE}",
+        "They follow RMIA less well than LiRA",
+        "Recall against LiRA minus against RMIA",
+        _AGAINST_OTHERS,
         partial(_tracks_less, attack="rmia"),
-        "(a)",
     ),
     "3b": Part(
-        "The scores find the most exposed records of Shokri's attack less well than LiRA's.",
-        "each score's recall against LiRA minus its recall against Shokri's attack is above 0.",
+        "They follow Shokri's attack less well than LiRA",
+        "Recall against LiRA minus against Shokri",
+        _AGAINST_OTHERS,
         partial(_tracks_less, attack="shokri"),
-        "(b)",
     ),
     "3c": Part(
-        "With RMIA as the ground truth, the scores still beat the loss.",
-        "each score's recall minus the loss's recall, both against RMIA, is above 0.",
+        "Against RMIA, they still beat the loss",
+        "Recall against RMIA minus the loss's",
+        _AGAINST_OTHERS,
         partial(_gains, baseline="loss", attack="rmia"),
-        "(c)",
     ),
     "4": Part(
-        "Under the in-sample protocol, LiRA is more accurate than RMIA and Shokri's attack.",
-        "LiRA's mean success rate minus that of each other attack is above 0, with all three "
-        "attacks run under the in-sample protocol.",
-        lead_of_lira,
+        "LiRA is the most accurate attack, under the in-sample protocol",
+        "LiRA's accuracy minus another's, in-sample",
+        "ground_truth.ipynb#which-attack",
+        partial(_lead_of_lira, protocol="in-sample"),
     ),
     "5": Part(
-        "The scores' rank correlation with LiRA over all members is low, except on CIFAR.",
-        f"each score's Spearman's ρ is above {_LOW_CORRELATION} on CIFAR, and below "
-        f"{_LOW_CORRELATION} elsewhere, against each run's ordinary ground truth.",
+        "The rank correlation with LiRA is low, except on CIFAR",
+        f"How far ρ is below {_LOW_CORRELATION}, or on CIFAR above",
+        "recall.ipynb#other-measures",
         _correlation,
     ),
     "6": Part(
-        "On Energy, every score's recall of the top 1% varies widely between target models.",
-        "the standard deviation of each score's top-1% recall over target models, minus the "
-        "largest such standard deviation in any other setting, is above 0.",
+        "On Energy, every score's top-1% recall varies widely between models",
+        "Spread on Energy minus the largest elsewhere",
+        "recall.ipynb#other-measures",
         _spread_of_recall,
-        is_about=lambda name: name == "energy-mlp",
+        lambda name: name == "energy-mlp",
     ),
     "7a": Part(
-        "Full-network influence is slower than scoring the last layer.",
-        "the time for full-network influence divided by the time for the last-layer scores is "
-        "above 1, so that its logarithm is above 0.",
+        "Full-network influence is slower than the last layer's",
+        "log₁₀ of the ratio of the times",
+        "cost.ipynb",
         _slowness,
-        is_about=_has_full_influence,
+        _has_full_influence,
         is_timed=True,
     ),
     "7b": Part(
-        "Full-network influence has a lower recall than the last-layer scores.",
-        "each last-layer score's top-10% recall minus that of full-network influence, on the "
-        "sampled records, is above 0.",
+        "It also has a lower recall",
+        "Top-10% recall minus the full network's",
+        "full_influence.ipynb",
         _gain_over_the_whole_network,
-        "minus full network",
         _has_full_influence,
     ),
     "8": Part(
-        "Scoring is 1,000 to 10,000 times cheaper than training 200 shadow models.",
-        "the time to train 200 shadow models one by one, as the paper does, divided by the time to "
-        "score one model is above 1,000, so that its logarithm is above 3. A ratio above 10,000 "
-        "also supports the claim.",
+        "Scoring is at least 1,000 times cheaper than 200 shadow models",
+        "log₁₀ of the saving over 1,000",
+        "cost.ipynb#how-much-cheaper",
         _cheapness,
         is_timed=True,
     ),
 }
-# Claim 5 again, against the ground truth with the most shadow models that each run has.
-CLAIM_5_WITH_MORE_SHADOWS = CLAIMS["5"]._replace(findings=partial(_correlation, most_shadows=True))
+# Two claims again, measured in a way that the paper does not use.
+VARIANTS = {
+    "4′": CLAIMS["4"]._replace(
+        effect="The same, with the attacked model left out",
+        findings=partial(_lead_of_lira, protocol="left out"),
+    ),
+    "5′": CLAIMS["5"]._replace(
+        effect="The same, with the most shadow models",
+        findings=partial(_correlation, most_shadows=True),
+    ),
+}
 
 
-def judge(part: Part, runs: Runs) -> Verdict:
-    """The verdict of the settings that `part` is about."""
-    cases = []
-    for name in filter(part.is_about, paper_settings()):
-        if name not in runs:
-            cases.append(Case(name, []))
-        elif part.is_timed:
-            cases.append(Case(runs[name].title, part.findings(name, runs)))
-        else:
-            run = runs[name]
-            cases.append(Case(labelled(run), part.findings(name, runs), not is_reduced(run)))
-    return Verdict(cases)
+def effects(runs: Runs) -> pd.DataFrame:
+    """Return a row for each claim, setting and thing measured, with its effect and its error."""
+    rows = [
+        (key, runs[name].title if part.is_timed else labelled(runs[name]), what, *finding)
+        for key, part in sorted((CLAIMS | VARIANTS).items())
+        for name in filter(part.is_about, paper_settings())
+        for what, finding in part.findings(name, runs).items()
+    ]
+    return pd.DataFrame(rows, columns=["claim", "setting", "measured", "effect", "error"])

@@ -1,12 +1,9 @@
 """A run's tables, reduced to what a reader is shown."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
 from mia._wording import counted
-from mia.attacks import top_k_recall
 from mia.benchmark.headline import Noise, recalls
 from mia.benchmark.runs import Run
 
@@ -24,14 +21,6 @@ def _departure(run: Run) -> str:
 def labelled(run: Run) -> str:
     """The run's title, with its departure."""
     return f"{run.title} ({note})" if (note := _departure(run)) else run.title
-
-
-def listed(titles: Iterable[str]) -> str:
-    """Settings' titles for a sentence. They contain commas, so italics set them apart."""
-    *first, last = [f"*{title}*" for title in titles] or ["no setting"]
-    if len(first) > 1:
-        return f"{'; '.join(first)}; and {last}"
-    return " and ".join([*first, last])
 
 
 def size_of(run: Run) -> str:
@@ -81,19 +70,6 @@ def standard_error(values: "pd.Series[float]", noise: Noise) -> float:
     """The error of a mean over targets, with the noise of the ground truth that they share."""
     shared = noise(values.mean())
     return float(np.hypot(values.sem() if len(values) > 1 else shared, shared))
-
-
-def sample_recalls(run: Run, truth: float, within: float) -> pd.DataFrame:
-    """As `recalls`, on the records that full-network influence was computed for."""
-    rates = run.tables["asr"]["lira"].to_numpy()
-    scores = ["loss", "gradient_norm", "influence", "newton", "full_influence"]
-    rows = {
-        target: [
-            top_k_recall(rates[part["record"]], part[s], truth / 100, within / 100) for s in scores
-        ]
-        for target, part in run.tables["influence"].groupby("target")
-    }
-    return pd.DataFrame.from_dict(rows, "index", columns=scores)
 
 
 def costs(timed: Run) -> pd.DataFrame:

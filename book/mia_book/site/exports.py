@@ -39,10 +39,15 @@ def write_results(executed: Any, name: str, folder: Path) -> None:
         elif facts["kind"] == "file":
             write_file(folder / "downloads" / facts["file"], base64.b64decode(facts["content"]))
         elif facts["kind"] == "table":
-            table = pd.DataFrame(facts["data"], columns=facts["columns"])
-            cells = table.map(lambda cell: cell if _NUMBER.fullmatch(cell) else inert(cell))
-            write_file(folder / "tables" / f"{stem}.csv", cells.to_csv(index=False))
-            write_file(folder / "tables" / f"{stem}.tex", table.to_latex(index=False, escape=True))
+            write_table(facts, folder / "tables" / stem)
+
+
+def write_table(facts: Mapping[str, Any], stem: Path) -> None:
+    """Write a table that was shown, as CSV and as LaTeX."""
+    table = pd.DataFrame(facts["data"], columns=facts["columns"])
+    cells = table.map(lambda cell: cell if _NUMBER.fullmatch(cell) else inert(cell))
+    write_file(stem.with_suffix(".csv"), cells.to_csv(index=False))
+    write_file(stem.with_suffix(".tex"), table.to_latex(index=False, escape=True))
 
 
 def write_versions(folder: Path) -> None:

@@ -25,7 +25,8 @@ from mia_book.site import parameters
 from mia_book.site.exports import write_results, write_versions
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
-_TERM = re.compile(r"\{term\}`([^`<]+?)\s*(?:<[^`]+>)?`")
+_ROLE = re.compile(r"\{(?:term|ref)\}`([^`<]+?)\s*(?:<[^`]+>)?`")
+_BOOK_LINK = re.compile(r"(?<!\\)\[([^\[\]]+)\]\([\w./]*(?:\.ipynb|\.md|#)[\w#-]*\)")
 # nbconvert's page, with MathJax inside it and without the scripts that it would fetch.
 _OFFLINE_PAGE = """{% extends "lab/index.html.j2" %}
 {% block html_head_js %}{% endblock %}
@@ -106,15 +107,19 @@ def _is_progress(output: Any) -> bool:
     return output.get("name") == "stderr" and not re.sub(r"\r[^\r\n]*|\x1b\[A|\s", "", output.text)
 
 
+def _unlinked(text: str) -> str:
+    return _BOOK_LINK.sub(r"\1", _ROLE.sub(r"\1", text))
+
+
 def for_jupyter(notebook: Any) -> Any:
-    """A copy without the book's boxes and glossary links, which Jupyter shows as raw markup."""
+    """A copy without the book's boxes and inner links, which work only in the book."""
     notebook = copy.deepcopy(notebook)
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             text = re.sub(
                 r"^:::\{(?:prf:)?(\w+)\} ?(.*)$",
                 lambda box: f"**{f'{box[1].title()} {box[2]}'.strip()}.**",
-                _TERM.sub(r"\1", cell.source),
+                _unlinked(cell.source),
                 flags=re.MULTILINE,
             )
             cell.source = re.sub(r"^(:::|:\w+:.*|\([\w-]+\)=)$", "", text, flags=re.MULTILINE)
@@ -122,7 +127,7 @@ def for_jupyter(notebook: Any) -> Any:
                 cell.source = f"**Solution.** {cell.source}"
         for output in cell.get("outputs", ()):
             if markdown := output.get("data", {}).get("text/markdown"):
-                output.data["text/markdown"] = _TERM.sub(r"\1", markdown)
+                output.data["text/markdown"] = _unlinked(markdown)
     return notebook
 
 

@@ -14,8 +14,10 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from mia_book.drawing.display import escaped
 from mia_book.site import parameters
-from mia_book.site.exports import shown, write_file, write_results
+from mia_book.site.exports import shown, write_file, write_results, write_table
 from mia_book.site.notebooks import for_jupyter
+
+_MOST_ROWS = 20  # a longer table is offered as a download
 
 
 @dataclass
@@ -60,6 +62,9 @@ def _markdown(facts: Mapping[str, Any], output: Any, page: Page, *, anchored: bo
     if facts["kind"] == "figure":
         options = f"{anchor}:alt: {json.dumps(facts['alt'])}"
         return f":::{{figure}} /figures/{stem}.*\n{options}\n\n{facts['caption']}\n:::"
+    if facts["kind"] == "table" and len(facts["data"]) > _MOST_ROWS:
+        file = f"{stem if anchored else facts['name']}.csv"
+        return f"**Download:** {{download}}`{file} </tables/{file}>`. {facts['caption']}"
     if facts["kind"] == "table":
         return _table(facts, anchor)
     if facts["kind"] == "file":
@@ -78,10 +83,7 @@ def _rerun_section(page: Page, for_print: bool) -> str:
     return "\n\n".join([
         "## Rerun this page",
         command,
-        f"You can also {download}, which is ready for Jupyter and for "
-        "[papermill](../book/rerunning.md#with-papermill).",
-        "The list shows each parameter with the value that this page used. "
-        "To change a parameter, add its option to the command with a new value.",
+        f"Add any of these options with a new value, or {download}.",
         "\n".join(f"- {flag}" for flag in flags),
     ])  # fmt: skip
 
@@ -164,6 +166,7 @@ def write_pages(pages: list[Page], folder: Path, *, for_print: bool) -> None:
                 joined = rows.setdefault((facts["name"], *facts["columns"]), [])
                 joined += facts["data"]
                 facts = {**facts, "data": joined}
+                write_table(facts, folder / "tables" / facts["name"])
             elif facts["kind"] == "figure":
                 path = folder / "book/_static/phone" / f"{page.name}-{facts['name']}.png"
                 write_file(path, base64.b64decode(facts["phone"]))

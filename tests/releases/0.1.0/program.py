@@ -92,7 +92,6 @@ NOTEBOOKS = {
     "speed": "measure true shrink 100 device cpu results runs",
     "tradeoff": f"{THEORY} draws 2000 fpr 0.05",
     "tutorial": "width 8 epochs 2 seed 1",
-    "uses": "setting diabetes shadows 16 targets 2 canaries 5 removed 0.1 seed 1",
 }
 
 
@@ -321,7 +320,7 @@ def notebooks():
         assert "no parameter 'last'" in command(f"run {name} {flags(pairs)} --parameter last 1", 1)
     command(f"run membership {flags(NOTEBOOKS['membership'])} --out kept")
     with mock.patch("shutil.which", return_value="tex"):
-        book = "book --out site --results kept --pdf -p gap.n 30 --parameter uses.last 1"
+        book = "book --out site --results kept --pdf -p gap.n 30 --parameter tutorial.last 1"
         assert "no parameter 'last'" in command(book, 1)
     assert mia.__version__ in command("--version")
     return sorted(path.name for path in Path("kept/notebooks").iterdir())
