@@ -35,6 +35,7 @@ def verdict(votes):
 
 
 verdicts = weakest.groupby("claim")["vote"].agg(verdict)
+print(weakest["vote"].map({1: "for", 0: "too close", -1: "against"}).value_counts().to_dict())
 
 # %%
 from mia_book.analysis.claims import CLAIMS, VARIANTS

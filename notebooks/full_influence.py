@@ -35,6 +35,9 @@ def sample_recalls(run, top, within):
     )
 
 
+for name, run in runs.items():
+    print(name, sample_recalls(run, top, within).mean().round(2).to_dict())
+
 # %%
 from mia.attacks import spearman
 from mia.benchmark import load_run

@@ -29,13 +29,14 @@ THEORY = [
 ]
 
 
-def run(name, **values):
+def run(name, only_shown=False, **values):
     matplotlib.use("agg")
     scope = {}
     for cell in notebooks.read(notebooks.locate(name)).cells:
-        if cell.cell_type == "code" and "solution" not in cell.metadata.get("tags", ()):
+        tags = cell.metadata.get("tags", ())
+        if cell.cell_type == "code" and ("show" in tags if only_shown else "solution" not in tags):
             exec(cell.source, scope)
-            if "parameters" in cell.metadata.get("tags", ()):
+            if "parameters" in tags:
                 scope.update(values)
             scope["show_figure"] = lambda figure, *_: matplotlib.pyplot.close(figure)
     return scope
@@ -55,6 +56,18 @@ def test_a_chapter_runs_as_its_exercises_ask(name):
     assert len(asked) >= 2
     for key, text in asked:
         run(name, **parameters.check(name, notebooks.read(path), {key: text}))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(notebooks.locate("gap").parent.glob("*.py")), ids=lambda p: p.stem
+)
+def test_a_notebook_explains_its_parameters_and_needs_no_book(path):
+    notebook = notebooks.read(path)
+    assert all(each.meaning for each in parameters.declared(notebook).values())
+    prose = [c.source for c in notebooks.for_jupyter(notebook).cells if c.cell_type == "markdown"]
+    assert not re.findall(
+        r"\{\w+(?::\w)?\}`|\]\((?!https://)\S*\.(?:md|ipynb)|\]\(#", " ".join(prose)
+    )
 
 
 @pytest.mark.parametrize("values", [{"n": 12, "p": 10}, {"noise": 0}])

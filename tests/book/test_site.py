@@ -106,6 +106,18 @@ def test_on_a_phone_a_wide_table_says_that_it_scrolls_and_keeps_its_first_column
     assert pinned["x"] + pinned["width"] <= end["x"] <= 390 - end["width"]
 
 
+def test_on_a_phone_a_long_table_keeps_its_header(visit):
+    box = visit("book/auditing", 390).locator(".pst-scrollable-table-container").first
+    box.page.set_viewport_size({"width": 390, "height": 400})
+    assert box.evaluate("box => (box.scrollTop = 150, box.scrollTop)") == 150
+    assert box.locator("thead").bounding_box()["y"] == pytest.approx(box.bounding_box()["y"], abs=2)
+
+
+def test_the_three_ways_in_are_within_two_screens_of_a_phone(visit):
+    last = visit("book/index", 390).locator("article li", has_text="Audit").bounding_box()
+    assert last["y"] + last["height"] < 2 * 800
+
+
 def test_each_item_of_the_map_has_its_own_anchor(visit):
     page = visit("book/map")
     links = page.locator("article table").first.locator("a")
@@ -231,3 +243,12 @@ def test_the_sliders_agree_with_the_package(visit, values):
     }
     for name, value in {**wanted, "gap": theory.expected_gap(**record, noise=1)}.items():
         assert float(page.inner_text(f"output[name={name}]")) == pytest.approx(value, rel=1e-3)
+
+
+def test_after_back_the_sliders_and_the_plot_agree(visit):
+    page = visit("notebooks/tradeoff")
+    page.fill("input[name=leverage]", "7")
+    visit("book/map").go_back()
+    page.wait_for_function("""document.querySelector('input[name=leverage]')?.value
+        === document.querySelector('output[name=leverage-value]')?.value""")
+    assert page.input_value("input[name=leverage]") == page.inner_text("[name=leverage-value]")
