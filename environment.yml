@@ -12,6 +12,7 @@ dependencies:
   - joblib>=1.4
   - jupyter-book=1.0.4
   - jupytext
+  - lazy-loader
   - matplotlib-base
   - nbconvert-core
   - numpy>=2
@@ -26,7 +27,7 @@ dependencies:
   - psutil
   - pyarrow
   - pytorch>=2.11
-  - scikit-learn>=1.6
+  - scikit-learn>=1.7
   - scipy
   - seaborn-base
   - statsmodels

@@ -2,11 +2,11 @@
 
 import re
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from chapters import run
 from sklearn.tree import DecisionTreeClassifier
 
 from mia_book.analysis.checks import Checks
@@ -27,19 +27,6 @@ THEORY = [
     "halves",
     "shadows",
 ]
-
-
-def run(name, only_shown=False, **values):
-    matplotlib.use("agg")
-    scope = {}
-    for cell in notebooks.read(notebooks.locate(name)).cells:
-        tags = cell.metadata.get("tags", ())
-        if cell.cell_type == "code" and ("show" in tags if only_shown else "solution" not in tags):
-            exec(cell.source, scope)
-            if "parameters" in tags:
-                scope.update(values)
-            scope["show_figure"] = lambda figure, *_: matplotlib.pyplot.close(figure)
-    return scope
 
 
 @pytest.mark.parametrize("name", THEORY[1:])
@@ -65,9 +52,8 @@ def test_a_notebook_explains_its_parameters_and_needs_no_book(path):
     notebook = notebooks.read(path)
     assert all(each.meaning for each in parameters.declared(notebook).values())
     prose = [c.source for c in notebooks.for_jupyter(notebook).cells if c.cell_type == "markdown"]
-    assert not re.findall(
-        r"\{\w+(?::\w)?\}`|\]\((?!https://)\S*\.(?:md|ipynb)|\]\(#", " ".join(prose)
-    )
+    markup = r"\{\w+(?::\w)?\}`|\]\((?!https://)\S*\.(?:md|ipynb)|\]\(#"
+    assert not re.findall(markup, " ".join(prose))
 
 
 @pytest.mark.parametrize("values", [{"n": 12, "p": 10}, {"noise": 0}])

@@ -5,6 +5,7 @@ import re
 
 import pandas as pd
 import pytest
+from chapters import run
 
 from mia._files import sources_folder
 from mia.benchmark import load_run
@@ -13,7 +14,6 @@ from mia_book.analysis.claims import CLAIMS, VARIANTS, effects
 from mia_book.analysis.summaries import correlations, true_positive_rate
 from mia_book.recorded import paper_runs
 from mia_book.site import notebooks, parameters
-from tests.book.test_chapters import run
 
 RUNS = paper_runs() | {"cost": load_run("cost")}
 FOUND = effects(RUNS).set_index(["claim", "setting", "measured"])["effect"]
