@@ -8,7 +8,7 @@
 
 # %% tags=["parameters"]
 count: int = 4  # how many of the most and of the least exposed sentences to show, given the data
-steps: int = 3000  # of gradient descent in the simulation
+steps: int = 3000  # the steps of gradient descent in the simulation
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
 
 # %%
@@ -179,7 +179,7 @@ show_table(
 )
 behind = (wide[["newton", "lt_iqr"]].max(axis=1) - wide["every"]).loc[lambda gap: gap > 0.005]
 say(
-    f"With a checkpoint from every epoch, the order's mean recall on held-out networks is {wide['every'][held].mean():.2f}, against {wide['newton'][held].mean():.2f} for the Newton score "
+    f"With a checkpoint from every epoch, the order's mean recall on held-out networks is {wide['every'][held].mean():.2f}, against {wide['newton'][held].mean():.2f} for the Newton score and {wide['lt_iqr'][held].mean():.2f} for LT-IQR, which also watches the training "
     "(LiRA's top 5% within a score's top 20%).",
     "network-order",
 )
@@ -217,7 +217,7 @@ cost = {
 show_table(
     pd.DataFrame(cost).rename_axis("Network"),
     "network-cost",
-    f"Time on one core ({run.manifest['hardware']}), and recall of 5% within 20% on one target model. An epoch took from {seconds['epoch'].min():.2f} to {seconds['epoch'].max():.0f} seconds. "
+    f"Time on one core ({run.manifest['hardware']}), and recall of 5% within 20% on one target model. An epoch took from {seconds['epoch'].min():.2f} to {seconds['epoch'].max():.1f} seconds. "
     "kronfluence leaves out embedding tables, and was not run above a million parameters. `mia benchmark ranking` records this chapter's runs.",
 )
 

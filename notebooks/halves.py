@@ -1,7 +1,7 @@
 # %% [markdown]
 # # From leverage to LiRA's accuracy
 #
-# [The last chapter](assumptions.ipynb) gives a record's {term}`attack accuracy` as $\Phi(d/2)$, for an attacker who faces fresh data in every model. In the experiments, each model gets a random half of one fixed {term}`pool`, which the attacker knows.
+# [The previous chapter](assumptions.ipynb) gives a record's {term}`attack accuracy` as $\Phi(d/2)$, for an attacker who faces fresh data in every model. In the experiments, each model gets a random half of one fixed {term}`pool`, which the attacker knows.
 # Such models vary less, so the attack is stronger. This chapter, our addition to the paper, derives by how much, and the two factors that [an audit](attack_accuracy.ipynb) uses.
 
 # %% tags=["parameters", "show"]
