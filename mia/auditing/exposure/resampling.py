@@ -40,6 +40,9 @@ def resamples(labels: np.ndarray, seed: int) -> Iterator[np.ndarray]:
 
     The shares are exact within each block of refits. That makes the errors in a block cancel, which
     adds to the noise of a shift, so only the first blocks are short.
+
+    Units are paired anew in each block, and a pair always counts 2. Refits of unequal size would
+    take unequal numbers of steps, and that noise would hide the records.
     """
     generator = np.random.default_rng([seed, 2])
     for block, size in enumerate(chain([4, 4, 8], repeat(16))):
@@ -48,6 +51,9 @@ def resamples(labels: np.ndarray, seed: int) -> Iterator[np.ndarray]:
         if block:
             counts = generator.permuted(counts, axis=0)
         order = np.lexsort((generator.random(len(labels)), labels))
-        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-            counts[:, rows[0]] = 2 - counts[:, rows[1]] if len(rows) > 1 else 1
+        classes = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+        rest = generator.permutation(np.concatenate([rows[2:] for rows in classes]))
+        pairs = np.concatenate([*(rows[:2] for rows in classes if len(rows) > 1), rest])
+        counts[:, pairs[1::2]] = 2 - counts[:, pairs[:-1:2]]
+        counts[:, alone(labels)] = 1
         yield from counts

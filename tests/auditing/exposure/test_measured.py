@@ -32,6 +32,7 @@ def test_refits_vary_as_halves_of_a_real_pool_do_and_lack_no_class():
     counts = np.array(list(islice(resamples(labels, 0), 2000)))
     halves = [pool[rng.permutation(1000)[:500]].mean() for _ in range(2000)]
     assert np.std(counts @ pool[:500] / 500) == pytest.approx(np.std(halves), rel=0.12)
+    assert np.abs(counts.sum(1) - 500).max() <= 1  # one unit has no partner
     assert counts[:, 497:499].sum(1).min() == 2 and (counts[:, -1] == 1).all()
     assert (counts[0] != counts[1])[:-1].all() and ((counts[:8] == 0).sum(0)[:-1] == 2).all()
 
