@@ -31,7 +31,7 @@ def residual(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def margin_gradient(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the gradient of `margin` in the logits, as records × classes."""
     _, rivals = _set_apart(logits, labels)
-    return np.asarray(np.isneginf(rivals) - softmax(rivals, axis=0)).T
+    return (np.isneginf(rivals) - softmax(rivals, axis=0)).T
 
 
 def residual_direction(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:

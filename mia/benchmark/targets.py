@@ -27,7 +27,7 @@ PAPER_DAMPING = 1e-5
 
 def epoch_errors(losses: Any, members: Labelled) -> np.ndarray:
     """Return the members' errors after each epoch but the last, from their `losses`."""
-    return np.asarray(-np.expm1(-losses) if members.has_margins else np.sqrt(losses))[:-1]
+    return (-np.expm1(-losses) if members.has_margins else np.sqrt(losses))[:-1]
 
 
 @dataclass

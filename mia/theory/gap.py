@@ -10,7 +10,7 @@ def _share_removed(leverage: np.ndarray, dof: np.ndarray) -> np.ndarray:
     """Return E[1 − (V / (V + h̄))²], written so that nothing cancels."""
     values, weights = chi_square_nodes(dof)
     own = leverage[..., None] / (values + leverage[..., None])
-    return np.asarray((weights * own * (2 - own)).sum(-1))
+    return (weights * own * (2 - own)).sum(-1)
 
 
 def expected_gap(

@@ -30,7 +30,7 @@ def _bisect(
 def _below(offset: np.ndarray, mu: np.ndarray, delta: ArrayLike = 0.0) -> np.ndarray:
     """Return P(|μ + Z| / (1 + δ) ≤ μ + offset)."""
     offset = offset + (offset + mu) * np.asarray(delta)
-    return np.asarray(ndtr(offset) - ndtr(-offset - 2 * mu))
+    return ndtr(offset) - ndtr(-offset - 2 * mu)
 
 
 def _below_exactly(
@@ -51,7 +51,7 @@ def _log_ratio(offset: np.ndarray, mu: np.ndarray, delta: np.ndarray) -> np.ndar
     """Return the member's log-density less the non-member's, up to a constant."""
     t = mu + offset
     folds = np.log1p(np.exp(-2 * mu * t * (1 + delta))) - np.log1p(np.exp(-2 * mu * t))
-    return np.asarray(-delta * t * (offset + t * delta / 2) + folds)
+    return -delta * t * (offset + t * delta / 2) + folds
 
 
 def best_interval(

@@ -49,7 +49,7 @@ def example(members: int = 400, others: int = 2000) -> str:
 
 def measure_language(store: Path | None = None) -> Run:
     """Attack a few models of every recipe, and look for planted secrets. It takes some hours."""
-    rows = defaultdict(list)
+    rows: dict[str, list[Any]] = defaultdict(list)
     for recipe in progress("Attacking", None, "recipe", iterable=RECIPES):
         for target in range(TARGETS):
             about = {"title": recipe.title, "target": target} | asdict(recipe)

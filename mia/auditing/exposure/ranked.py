@@ -65,7 +65,7 @@ def _in_table(table: pd.DataFrame, count: int) -> np.ndarray:
     """Return each record's squared shift over its variance, for a pull of 1."""
     lengths = _relative(table["length"].to_numpy())
     summed = partial(np.bincount, table["record"], minlength=count)
-    return np.asarray(summed(lengths / table["holders"]) ** 2 / summed(lengths).clip(1e-30))
+    return summed(lengths / table["holders"]) ** 2 / summed(lengths).clip(1e-30)
 
 
 def _reasons(tables: dict[str, pd.DataFrame], parts: np.ndarray) -> np.ndarray:

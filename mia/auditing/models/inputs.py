@@ -42,7 +42,7 @@ def content(value: Any) -> Iterator[bytes]:
 def single_precision(values: Any) -> np.ndarray:
     """Round numbers to float32, in which a model may keep them, and make −0 into 0."""
     with np.errstate(over="ignore"):
-        return np.asarray(np.asarray(values, np.float32) + 0)
+        return np.asarray(values, np.float32) + 0
 
 
 def _as_numbers(column: pd.Series) -> Any:
