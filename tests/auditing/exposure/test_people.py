@@ -67,7 +67,8 @@ def test_a_person_with_one_record_is_that_record(kind):
 def test_people_are_near_what_an_attack_achieves(kind):
     model, y = MODELS.get(kind, (DecisionTreeRegressor(min_samples_leaf=10), OUTCOME))
     own = PERSON % 2 == 0
-    people = mia.audit(clone(model).fit(X[own], y[own]), X[own], y[own], person=PERSON[own]).people
+    options = {"person": PERSON[own], "refits": 8 if kind == "tree" else 0}
+    people = mia.audit(clone(model).fit(X[own], y[own]), X[own], y[own], **options).people
     measured = attacked(model, (X, y, PERSON), 300)[people.index]
     predicted = people["attack_accuracy"].to_numpy()
     assert spearman(measured, predicted) > 0.6
