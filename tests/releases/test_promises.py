@@ -33,6 +33,7 @@ ESTIMATED = re.compile(
     r"|0.2.0/auditing/[478]/(estimator|refits)|0.[23].0/auditing_files/[126]/estimator"
     r"|0.2.0/auditing_files/[26]/(predicted|measured|refits)|0.1.0/auditing_files/[235]/top"
 )
+CORRECTED |= {f"0.2.0/auditing/{n}/estimator": "layers" for n in (5, 6)}  # networks
 CORRECTED["0.2.0/deciding/verdicts/2/3"] = False  # being ranked is no caveat
 CORRECTED["0.3.0/auditing/3/2"] = "undecided"  # a person is near the limit, on 48 shadow models
 # A Poisson model's fingerprint depended on its fit, and not only on the data.
