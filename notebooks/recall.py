@@ -94,8 +94,8 @@ for row, run in enumerate(runs.values()):
     axes.text(
         0.06, row - 0.27, name.replace(", rebuilt data", ", rebuilt"), size=8, parse_math=False
     )
-    for score, marker, size in (("loss", "s", 6), ("newton", "o", 8.5), ("influence", "D", 4)):
-        axes.plot(table[score].mean(), row, marker, ms=size, c=COLOURS[score], label=NAMES[score])
+    for key, marker, size in (("loss", "s", 6), ("newton", "o", 8.5), ("influence", "D", 4)):
+        axes.plot(table[key].mean(), row, marker, ms=size, c=COLOURS[key], label=NAMES[key])
     for check in MARKS.keys() & set(table):
         marker, label = MARKS[check]
         size = 11 if marker == "|" else 6

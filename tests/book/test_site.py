@@ -25,7 +25,7 @@ SITE = ROOT / "_build" / "html"
 PAGES = re.findall(r"(?:root|file): (\S+)", (ROOT / "_toc.yml").read_text())
 CHAPTERS = [name for name in PAGES if name.startswith("notebooks/")]
 THEORY = CHAPTERS[:8]
-SLOW = ("benchmark", "mending", "own_score", "refits", "tutorial")
+SLOW = ("benchmark", "own_score", "refits", "tutorial")
 PAPER = "https://arxiv.org/abs/2602.15919"
 CUT = """[...document.querySelectorAll('article *')].filter(box =>
     box.scrollWidth > box.clientWidth + 1 && /auto|scroll/.test(getComputedStyle(box).overflowX))"""
