@@ -27,7 +27,8 @@ def test_what_is_recorded_is_what_the_run_and_its_data_give(name):
 def page(**values):
     executed = notebooks.execute(notebooks.locate("records"), values)
     outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
-    return {o.metadata.mia.get("name"): o.metadata.mia for o in outputs}, str(outputs)
+    shown = [output.metadata.mia for output in outputs if output.output_type != "stream"]
+    return {item.get("name"): item for item in shown}, str(outputs)
 
 
 def test_without_data_the_page_is_whole_and_its_advice_can_work(monkeypatch):
