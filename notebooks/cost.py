@@ -20,7 +20,7 @@ table = costs(timed).set_index("title").rename_axis("Setting")  # in seconds
 table["shadows"] = shadows * table["model"] + table["backbone"]
 plain = shadows * table["plain_model"] / table["scores"]
 batched = table["shadows"] / table["scores"]
-print(f"In the median, scoring is {plain.median():,.0f} times cheaper than plain training.")
+print(f"In the median, plain training takes {plain.median():.1e} times as long as scoring.")
 
 # %%
 from mia._wording import duration, rounded
