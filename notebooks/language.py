@@ -57,7 +57,8 @@ counts = pd.DataFrame({
 show_table(
     counts.assign(
         **{
-            "Intervals that hold": full["covered"].map("{:.0%}".format),
+            "Intervals that hold": full["covered"].map("{:.0%}".format)
+            + full["covered_with_noise"].map(" ({:.0%})".format),
             "Worst text": full["worst"].map("{:.2f}".format),
             "Gate": full["outcome"],
         }
@@ -65,6 +66,7 @@ show_table(
     "secrets",
     f"How many exposed secrets each order puts in its top 10%, summed over four models that share a pool. One text in {PLANTED_EVERY} ends in a made-up PIN, key or name. A secret is exposed if LiRA on its own tokens is right more often than {ABOVE}. "
     f"The last three columns are for one audit with {PASSING} refits, the fewest that can pass, against LiRA with {audits['shadows'].min()} to {audits['shadows'].max()} shadow models. "
+    "The share in brackets allows for LiRA's own noise. "
     f"A name gives what was trained, the learning rate × the epochs, and the data. “Notes” follow a template. The model is Pythia-14m unless named. **The scale is small:** {audits['records'].min()} to {audits['records'].max()} texts of about {LONGEST} tokens at most, "
     "with the vocabulary cut to the pool's tokens.",
 )
