@@ -7,6 +7,8 @@ import torch
 
 from mia._arrays import slices
 
+_BLOCK = 16  # features at a time
+
 
 def weighted_gram(parts: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
     """Return Σᵢ wᵢ xᵢxᵢᵀ over some parts, each with its rows and their weights."""
@@ -39,33 +41,33 @@ def factorize(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     raise ValueError("The Hessian could not be factorised. Pass a larger ridge.")
 
 
-def _blocks(width: int, count: int) -> list[slice]:
-    """Return ranges of features, whose products with `count` weightings stay in cache."""
-    return list(slices(width, max(1, min(720 // count, 16))))
+def _products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    return (left[:, None] * right).flatten(0, 1)
 
 
 class Grams:
     """Accumulates Σᵢ wᵢₖ xᵢxᵢᵀ for many weightings k at once."""
 
     def __init__(self, width: int, count: int, device: torch.device) -> None:
-        self._width, self._count = width, count
-        self._blocks = _blocks(width, count)
-        shapes = [((b.stop - b.start) * count, b.stop) for b in self._blocks]
+        self._shape, self._blocks = (count, width, width), list(slices(width, _BLOCK))
+        shapes = [(count, b.stop - b.start, b.stop) for b in self._blocks]
         self._sums = [torch.zeros(shape, dtype=torch.float64, device=device) for shape in shapes]
 
     def add(self, rows: torch.Tensor, weights: torch.Tensor) -> None:
         """Add the Gram matrices of `rows` (records × width) under `weights` (count × records)."""
         columns, weights = rows.T.contiguous(), weights.contiguous()
         for block, sums in zip(self._blocks, self._sums, strict=True):
-            weighted = (columns[block, None] * weights).flatten(0, 1)
-            sums.addmm_(weighted, columns[: block.stop].T)
+            left, right = columns[block], columns[: block.stop]
+            if len(weights) > len(columns):  # multiply the two smaller factors first
+                sums.flatten(1).addmm_(weights, _products(left, right).T)
+            else:
+                sums.flatten(0, 1).addmm_(_products(weights, left), right.T)
 
     def total(self) -> torch.Tensor:
         """Return the Gram matrices, as count × width × width."""
-        width = self._width
-        lower = self._sums[0].new_zeros(self._count, width, width)
+        lower = self._sums[0].new_zeros(self._shape)
         for block, sums in zip(self._blocks, self._sums, strict=True):
-            lower[:, block, : block.stop] = sums.unflatten(0, (-1, self._count)).transpose(0, 1)
+            lower[:, block, : block.stop] = sums
         return lower.tril_().add_(lower.tril(-1).mT)
 
 
@@ -73,18 +75,19 @@ class QuadraticForms:
     """Evaluates xᵀMₖx for many matrices Mₖ, given as count × width × width."""
 
     def __init__(self, matrices: torch.Tensor) -> None:
-        self._count, self._width = matrices.shape[:2]
         lower = (matrices + matrices.mT).tril_()
         lower.diagonal(dim1=1, dim2=2).div_(2)
-        self._blocks = _blocks(self._width, self._count)
-        self._parts = [lower[:, b, : b.stop].transpose(0, 1).flatten(0, 1) for b in self._blocks]
+        self._parts = [(b, lower[:, b, : b.stop].clone()) for b in slices(lower.shape[1], _BLOCK)]
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         """Return each record's value under each quadratic form, as records × count."""
-        columns, forms = rows.T.contiguous(), rows.new_zeros(self._count, len(rows))
-        for block, part in zip(self._blocks, self._parts, strict=True):
-            products = (part @ columns[: block.stop]).unflatten(0, (-1, self._count))
-            forms += products.mul_(columns[block, None]).sum(0)
+        columns, forms = rows.T.contiguous(), rows.new_zeros(len(self._parts[0][1]), len(rows))
+        for block, part in self._parts:
+            left, right = columns[block], columns[: block.stop]
+            if len(part) > len(columns):
+                forms.addmm_(part.flatten(1), _products(left, right))
+            else:
+                forms += (part @ right).mul_(left).sum(1)
         return forms.T
 
 
