@@ -4,7 +4,7 @@
 # Each time is the median of three runs after a warm-up, on random inputs and an otherwise idle machine. The times cover the {term}`last layer` only. An audit also runs your model over the records, and each {term}`refit` costs about one training.
 
 # %% tags=["parameters"]
-measure: bool = False  # measure again on this machine, which takes about a quarter of an hour
+measure: bool = False  # measure again on this machine, which takes about half an hour
 shrink: int = 1  # divide the sizes by this number, for a quick trial
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 results: str | None = None  # a folder of your own runs, used in place of the recorded ones
