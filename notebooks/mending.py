@@ -216,6 +216,9 @@ say(
 #
 # The report of a failed audit suggests parameters for the model's family. We chose them from a few guesses each, on the survey and on California Housing. The RAND Health Insurance Experiment had no part in choosing any but the linear models'.
 # Support vector machines get none, since nothing that we tried helped on all three. The values suit standardised inputs and a few thousand records, and are a place to start [a search](../book/deciding.md#finding-a-model-that-passes).
+#
+# A cell of the table has the number of exposed records before and after, the gate's outcome after, and the change in held-out AUC, or in R² for California.
+# The defaults had eight refits. The linear models also get the products of their inputs. Only predictions are released, since nearest neighbours store their rows.
 
 # %%
 from mia.auditing.models.advice import ADVICE, written
@@ -239,7 +242,5 @@ show_table(
         index=lambda family: f"{names.get(family, family)}: {suggested[family]}", columns=DATA
     ).rename_axis(index="Family", columns=None),
     "advised",
-    f"From each library's defaults to the suggested parameters, with {RECORDS:,} training records. A cell has the number of exposed records before and after, the gate's outcome after, and the change in "
-    f"held-out AUC, or in R² for California. The first two columns are development data. The defaults had eight refits. The linear models also get the products of their inputs. "
-    "Only predictions are released, since nearest neighbours store their rows.",
+    f"From each library's defaults to the suggested parameters, with {RECORDS:,} training records. The first two columns are development data.",
 )
