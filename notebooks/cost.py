@@ -12,6 +12,7 @@ results: str | None = None  # a folder of your own runs, to use instead of the r
 shadows: int = 200  # the number of shadow models that a score replaces
 
 # %% tags=["show"]
+from mia._wording import rounded
 from mia.benchmark import load_run
 from mia_book.analysis.summaries import costs
 
@@ -20,10 +21,10 @@ table = costs(timed).set_index("title").rename_axis("Setting")  # in seconds
 table["shadows"] = shadows * table["model"] + table["backbone"]
 plain = shadows * table["plain_model"] / table["scores"]
 batched = table["shadows"] / table["scores"]
-print(f"In the median, plain training takes {plain.median():.1e} times as long as scoring.")
+print(f"In the median, plain training takes {rounded(plain.median())} times as long as scoring.")
 
 # %%
-from mia._wording import duration, rounded
+from mia._wording import duration
 from mia_book.drawing.display import show_table
 
 machine = (

@@ -193,7 +193,7 @@ say(
     f"On {len(tied)} networks, more than 1% of the members have a measured accuracy of 1, and on one {tied.max():.0%} have ({tied.idxmax()}). A top 1% is then all ties, and its recall is the share of the tied records that a score finds.\n\n"
     f"As the prior of a measurement, the order gives a mean recall of {refitted['every_2']:.2f} with two refits, and {refitted['every_8']:.2f} with eight. "
     f"With the last layer as the prior, eight refits give {refitted['last_layer_8']:.2f}. Those means are over the {wide['every_2'].count()} networks of the table below. "
-    f"Two refits estimate the accuracies, but blur the very top of the order, by over 0.1 on: {'; '.join(blurred.index) or 'none'}. So for an order alone, use checkpoints and no refits."
+    f"Two refits are noisy, and have a recall over 0.1 below the checkpoints' alone on: {'; '.join(blurred.index) or 'none'}. So for an order alone, use checkpoints and no refits."
 )
 
 # %% [markdown]

@@ -27,7 +27,7 @@ for refits in (2, 8, 32):
 # So we combine each record's measurement with what the other records show, by empirical Bayes.
 #
 # **Resampling.** Shadow models are trained on halves of a {term}`pool` of $2n$ records, and you have only $n$. We imitate the pool with two copies of each record.
-# A refit then has a record 0, 1 or 2 times, with the chances ¼, ½ and ¼. Records are paired so that it has exactly the full size, since another number of training steps would add noise that hides the records. It then varies as much as a model on half of a real pool. Your own model counts as one more.
+# A refit then has a record 0, 1 or 2 times, with the chances ¼, ½ and ¼. We draw the records in pairs whose counts add up to 2. So all refits have the same size and number of steps, whose changes would hide the records. A refit varies as much as a model on half of a real pool. Your own model counts as one more.
 #
 # **The measurement.** The *out* models have the fewest copies of the record, and the *in* models are the others. As LiRA does, we fit a Gaussian to the {term}`signal` on each side.
 # Variances are shrunk toward those of records with a similar mean signal, an idea from BaVarIA (Brännvall, 2026). Training can move the mean and narrow the spread, and we hold both effects in one complex number,
