@@ -157,7 +157,11 @@ def open_target(
     recipe = ensemble.recipe
     model = ensemble.ids("target", number + 1)[number]
     records = np.flatnonzero(model.members(len(data.targets)))
-    is_small = data.inputs.ndim == 2 and data.inputs.dtype.kind == "f"
+    batch_size = 64  # pictures and texts need room
+    if data.inputs.ndim == 2 and data.inputs.dtype.kind == "f":
+        batch_size = 1024
+    elif device.type == "cuda" and not ensemble.train:  # our small networks would leave it idle
+        batch_size = 256
     return OpenTarget(
         network=ensemble.network(model, trained),
         device=device,
@@ -166,7 +170,7 @@ def open_target(
         inputs=data.inputs[records],
         targets=data.targets[records],
         epoch_losses=trained.epoch_losses,
-        batch_size=1024 if is_small else 64,  # pictures and texts need more room
+        batch_size=batch_size,
         label_smoothing=recipe.label_smoothing,
         alpha=recipe.alpha,
     )

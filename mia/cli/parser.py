@@ -11,7 +11,7 @@ def _benchmark(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True).add_argument
     which("setting", nargs="?",
         help="a setting, a .toml file, your data, a name to go with --data, or one of the book's "
-        "measurements: speed, cost, audits, people, sketch, gate, language, ranking, "
+        "measurements: speed, cost, training, audits, people, sketch, gate, language, ranking, "
         "weights")  # fmt: skip
     which("--all", action="store_true", help="plan and run the paper's eight settings")
     add = parser.add_argument

@@ -1,6 +1,7 @@
 """The training loop of the deep networks, and what every trainer needs to finish a model."""
 
 import math
+import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -104,6 +105,12 @@ def epoch_batches(
     return [batches[i] for i in generator.permutation(count)]
 
 
+def is_compiled(recipe: Recipe, device: torch.device) -> bool:
+    """Return whether ``MIA_COMPILE=1`` applies. Texts have too many shapes of batch to gain."""
+    can_gain = device.type == "cuda" and recipe.model in ("cnn", "resnet")
+    return can_gain and os.environ.get("MIA_COMPILE") == "1"
+
+
 def fit_networks(
     recipe: Recipe, data: Encoded, models: list[ModelId], members: np.ndarray, device: torch.device
 ) -> list[Fit]:
@@ -115,6 +122,7 @@ def fit_networks(
     joint = networks[0] if len(models) == 1 else SideBySide(networks)
     for network in {joint, *networks}:
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    forward = torch.compile(joint, dynamic=False) if is_compiled(recipe, device) else joint
     count = recipe.batches_per_epoch(len(halves[0]))
     optimizer, schedule = make_optimizer(recipe, joint.parameters(), count * recipe.epochs)
     orders = [m.generator("order") for m in models]
@@ -129,7 +137,7 @@ def fit_networks(
             for batch, rows in zip(batches, on_device(batches, device), strict=True):
                 given = inputs[rows] if lengths is None else inputs[rows, : lengths[batch].max()]
                 with torch.autocast(kind, torch.bfloat16, enabled=mixed):
-                    outputs = joint(given)
+                    outputs = forward(given)
                 optimizer.zero_grad()
                 loss = record_losses(outputs.float(), targets[rows], recipe.label_smoothing)
                 (len(models) * loss.mean()).backward()

@@ -12,7 +12,7 @@ from mia.training.grouping import groups
 from mia.training.linear import fit_probes, fit_ridges, unstack
 from mia.training.networks import restore
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import fit_networks
+from mia.training.single import fit_networks, is_compiled
 from mia.training.stacked import fit_mlps
 from mia.training.store import Trained
 from mia.training.trace import WITNESS, Trace, take_trace
@@ -68,6 +68,9 @@ class RecipeTrainer:
         results = self._fit(models, members)
         seconds = (device_seconds(device) - began) / len(models)
         deep = recipe.model not in ("ridge", "probe", "mlp")
+        precision = "bfloat16" if deep and mixed_precision(recipe, device) else "float32"
+        if is_compiled(recipe, device):
+            precision += " (compiled)"
         for model, trained in zip(models, results, strict=True):
             if not np.isfinite(trained.outputs).all():
                 raise ValueError(
@@ -78,6 +81,6 @@ class RecipeTrainer:
                 "seconds": seconds,
                 "device": device.type,
                 "hardware": hardware_name(device),
-                "precision": "bfloat16" if deep and mixed_precision(recipe, device) else "float32",
+                "precision": precision,
             }
         return results

@@ -10,6 +10,7 @@ from mia.benchmark.runs import Run
 STUDIES = {
     "speed": ("speed",),
     "cost": ("cost",),
+    "training": ("training_speed",),
     "audits": ("audit_cost",),
     "people": ("people_accuracy",),
     "gate": ("gate_accuracy", "store"),
