@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from mia._arrays import slices
 from mia.scores.gradients import Call, Layers, Network
 
 _DAMPING = 0.1  # of a factor's mean eigenvalue
 _WIDEST = 1024  # past this many channels, a factor keeps only its diagonal
+_IN_CACHE = 2**16  # inputs, whose patches a processor multiplies before it makes the next
 
 
 @dataclass
@@ -98,29 +101,40 @@ def _whitening(factor: torch.Tensor) -> torch.Tensor:
 
 
 def _whitened(values: torch.Tensor, whitening: torch.Tensor) -> torch.Tensor:
-    rows = values.float().movedim(1, -1)
-    rows = rows @ whitening if whitening.ndim > 1 else rows * whitening
-    return rows.movedim(-1, 1)
-
-
-def _patches(call: Call, inputs: torch.Tensor) -> torch.Tensor:
-    """Return a convolution's inputs with the channels of a whole patch at each position."""
-    if call.slide is None:
-        return inputs
-    kernel = torch.Size(call.shape[2:])
-    picking = torch.eye(kernel.numel()).to(inputs).view(-1, 1, *kernel)
-    patches = call.slide(inputs.flatten(0, 1)[:, None], picking)
-    return patches.reshape(len(inputs), -1, *patches.shape[2:])
+    """Return a call's `values` as rows × positions × channels, whitened."""
+    rows = values.float().reshape(*values.shape[:2], -1).mT.contiguous()
+    return rows @ whitening if whitening.ndim > 1 else rows * whitening
 
 
 def _by_record(call: Call, values: torch.Tensor, count: int) -> torch.Tensor:
-    """Arrange the `values` of a call's rows as records × groups × channels × positions."""
-    values = values.reshape(len(values), _groups(call), -1, values.shape[2:].numel())
+    """Split the axis of a call's rows into records × rows, with zeros where a record has fewer."""
     if call.records.equal(torch.arange(count).to(call.records)):
-        return values
+        return values[:, None]
     sizes = call.records.bincount(minlength=count).tolist()
-    padded = pad_sequence(list(values[call.records.argsort()].split(sizes)), batch_first=True)
-    return padded.movedim(1, -2).flatten(-2)
+    return pad_sequence(list(values[call.records.argsort()].split(sizes)), batch_first=True)
+
+
+def _patch_places(call: Call) -> torch.Tensor | None:
+    """Return which input positions each output of a convolution reads, from 1. Padding is 0."""
+    if call.slide is None:
+        return None
+    kernel = torch.Size(call.shape[2:])
+    extent = call.inputs.shape[2:]
+    picking = torch.eye(kernel.numel(), dtype=torch.float64).view(-1, 1, *kernel)
+    numbers = torch.arange(1, extent.numel() + 1, dtype=torch.float64).view(1, 1, *extent)
+    return call.slide(numbers, picking)[0].flatten(1).T.long().to(call.inputs.device)
+
+
+def _in_groups(values: torch.Tensor, groups: int, places: Any = None) -> torch.Tensor:
+    """Turn records × rows × positions × channels into records × groups × channels × positions.
+
+    With `places`, each position gets the channels of its whole patch.
+    """
+    if places is not None:
+        values = F.pad(values, (0, 0, 1, 0)).index_select(2, places.flatten())
+    patch = 1 if places is None else places.shape[1]
+    values = values.reshape(len(values), -1, patch, groups, values.shape[-1] // groups)
+    return values.movedim(3, 1).flatten(3).mT
 
 
 def _along_positions(parts: list[torch.Tensor]) -> torch.Tensor:
@@ -139,10 +153,29 @@ def _squared_lengths(inputs: torch.Tensor, gradients: torch.Tensor) -> torch.Ten
     return squares.sum((1, 2, 3))
 
 
+def _in_layer(calls: list[Call], whitenings: list[torch.Tensor], count: int) -> torch.Tensor:
+    """Return the leverage of a batch's `count` records in one layer."""
+    for_inputs, for_gradients = whitenings
+    inputs = [_by_record(call, _whitened(call.inputs, for_inputs), count) for call in calls]
+    slopes = [_by_record(call, _whitened(call.gradient, for_gradients), count) for call in calls]
+    places = [_patch_places(call) for call in calls]
+    groups = _groups(calls[0])
+
+    at_once = count
+    if inputs[0].is_cpu:
+        at_once = max(1, _IN_CACHE // sum(each[0].numel() for each in inputs))
+    squares = []
+    for part in slices(count, at_once):
+        patches = [_in_groups(x[part], groups, at) for x, at in zip(inputs, places, strict=True)]
+        gradients = [_in_groups(each[part], groups) for each in slopes]
+        squares.append(_squared_lengths(_along_positions(patches), _along_positions(gradients)))
+    return torch.cat(squares)
+
+
 def leverages(network: Network, factors: LayerFactors) -> np.ndarray:
     """Return each record's leverage, summed over the linear and convolutional layers."""
     whitenings = {
-        layer: (_whitening(sums.inputs / sums.rows), _whitening(sums.gradients))
+        layer: [_whitening(sums.inputs / sums.rows), _whitening(sums.gradients)]
         for layer, sums in factors.items()
     }
     total = np.zeros(len(network.directions))
@@ -150,17 +183,8 @@ def leverages(network: Network, factors: LayerFactors) -> np.ndarray:
     def add(layers: Layers, rows: slice) -> None:
         count = rows.stop - rows.start
         for layer, calls in layers.items():
-            if layer not in whitenings:
-                continue
-            for_inputs, for_gradients = whitenings[layer]
-            inputs = []
-            gradients = []
-            for call in calls:
-                patches = _patches(call, _whitened(call.inputs, for_inputs))
-                inputs.append(_by_record(call, patches, count))
-                gradients.append(_by_record(call, _whitened(call.gradient, for_gradients), count))
-            squares = _squared_lengths(_along_positions(inputs), _along_positions(gradients))
-            total[rows] += squares.cpu().numpy()
+            if layer in whitenings:
+                total[rows] += _in_layer(calls, whitenings[layer], count).cpu().numpy()
 
     network.pass_back(add)
     return total

@@ -93,6 +93,8 @@ def _may_reorder(function: Any, args: Any) -> bool:
     name = getattr(function, "__name__", "")
     if name != "__getitem__":
         return name in _REORDERING
+    if args[0].dtype == torch.bool:  # Transformers spreads its attention masks in this way
+        return False
     first = args[1][0] if isinstance(args[1], tuple) and args[1] else args[1]
     return isinstance(first, torch.Tensor | np.ndarray | list)
 
@@ -203,7 +205,7 @@ class _Watcher(TorchFunctionMode):
         owners = cache(partial(_owners, gradients, unscaled, count))  # it takes further passes
         layers = defaultdict(list)
         for number, (call, gradient) in enumerate(zip(calls, unscaled, strict=True)):
-            is_used = gradient.flatten(1).any(1)
+            is_used = gradient.any(tuple(range(1, gradient.ndim)))
             if call.is_embedding:
                 is_used &= call.inputs >= 0
             place = number, call.name
