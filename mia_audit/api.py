@@ -71,7 +71,9 @@ def audit(
         the gate at `above`. Otherwise it trains in rounds until they do, until more cannot, or for
         ten minutes. After a fail, it goes on for up to a minute, until the highest risks are
         stable. A number is that many: 0, or 2 and up. Fewer than 48 cannot pass the gate.
-        Up to six more fits check that the refits are trained as the model was.
+        Up to six more fits check that the refits are trained as the model was. From 2 to 7 they are
+        trained on halves of `data`, so that two cost one training, and only improve the order.
+        "auto" trains two such halves if eight refits would take over ten minutes.
     above : float
         The attack accuracy past which a record counts as exposed, and the default of `check`.
     release : "model" or "predictions"

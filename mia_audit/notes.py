@@ -72,6 +72,7 @@ class Kind(StrEnum):
     REPEATS_IGNORED = auto()
     SATURATED = auto()
     SHADOWS_RECIPE = auto()
+    TOO_FEW_REFITS = auto()
 
     # A holdout
     BASE_KNOWS = auto()

@@ -176,13 +176,12 @@ class Experiment:
         for number, trained in enumerate(progress("Scoring", None, "model", iterable=targets)):
             target = open_target(ensemble, number, trained, self.device)
             table, fact = target.scores(self.ridge)
-            law = target.law()
             classes = target.problem.classes
             if number == 0 and classes > 2 and target.problem.width * (classes - 1) <= EXACT_SIDE:
                 tables["kronecker"] = pd.DataFrame([target.kronecker_agreement()])
-            scored.append(table.assign(**target.our_scores(law)))
+            scored.append(table.assign(**target.our_scores()))
             facts.append(fact)
-            laws.append(law)
+            laws.append(target.law)
         tables |= compare(truth, scored)
         if (attack := law_attack(ensemble)) in truth["asr"]:
             measured = truth["asr"][attack].to_numpy(), truth.get("laws")

@@ -203,7 +203,7 @@ def with_scores(
             table = known[number]
         else:
             table, _ = opened.scores(run.manifest["overrides"].get("ridge"))
-            table = table.assign(**opened.our_scores(opened.law()))
+            table = table.assign(**opened.our_scores())
         scored.append(table.assign(**{n: _values(n, f, opened) for n, f in scores.items()}))
     earlier = run.manifest.get("own_scores", [])
     if lost := [name for name in earlier if any(name not in table for table in scored)]:

@@ -47,7 +47,7 @@ def _rehearse_own(experiment: Experiment) -> None:
         with warnings.catch_warnings(action="ignore"):  # the run repeats them
             target = open_target(ensemble, 0, targets[0], experiment.device)
             target.scores(experiment.ridge)
-            target.our_scores(target.law())
+            target.our_scores()
         if setting.influence_sample:
             sampled_influence(setting, ensemble, targets)
     except Exception as error:

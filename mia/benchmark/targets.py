@@ -17,8 +17,11 @@ from mia.scores.head import as_batch, evaluating, head_call
 from mia.scores.inverse import invert_hessian
 from mia.scores.law import SignalLaw
 from mia.scores.order import (
+    Leverages,
     errors_of_losses,
     errors_of_outputs,
+    last_layer_share,
+    network_leverages,
     network_order,
     record_pulls,
     signal_directions,
@@ -81,8 +84,9 @@ class OpenTarget:
         """Return each member's loss."""
         return paper_scores(self.problem, ["loss"])[0]["loss"]
 
+    @cached_property
     def law(self) -> SignalLaw:
-        """Return the law of each member's signal, as the last layer predicts it."""
+        """The law of each member's signal, as the last layer predicts it."""
         problem = self.as_trained
         return predicted_law(problem, invert_hessian(problem))[0]
 
@@ -92,19 +96,24 @@ class OpenTarget:
         trained = {weight for weight in self.network.parameters() if weight.requires_grad}
         return not trained <= set(self._head.parameters())
 
+    @cached_property
+    def leverages(self) -> Leverages:
+        """The members' leverages in all layers."""
+        directions = signal_directions(self.outputs, self.targets, self.task)
+        network = Network.on_array(self.network, self.inputs, directions, self.batch_size)
+        frozen = [name for name, w in self.network.named_parameters() if not w.requires_grad]
+        return network_leverages(replace(network, unchanged=frozen))
+
     def separation(self, epoch_losses: np.ndarray) -> np.ndarray:
         """Return the members' order from all layers, and from their losses after earlier epochs."""
         final = errors_of_outputs(self.outputs, self.targets, self.task)
         pulls = record_pulls([final, *errors_of_losses(epoch_losses, self.task)])
-        directions = signal_directions(self.outputs, self.targets, self.task)
-        network = Network.on_array(self.network, self.inputs, directions, self.batch_size)
-        frozen = [name for name, w in self.network.named_parameters() if not w.requires_grad]
-        network = replace(network, unchanged=frozen)
-        return network_order(network, pulls).separation
+        share = last_layer_share(final, self.targets, self.task)
+        return network_order(self.leverages, pulls, self.law.separation()[0], share).separation
 
-    def our_scores(self, law: SignalLaw) -> dict[str, np.ndarray]:
+    def our_scores(self) -> dict[str, np.ndarray]:
         """Return the accuracy that `law` predicts and, for a network, the order of an audit."""
-        scores = {"attack_accuracy": law.accuracy()}
+        scores = {"attack_accuracy": self.law.accuracy()}
         if self.has_hidden_weights:
             earlier = np.empty(0) if self.epoch_losses is None else self.epoch_losses[:-1]
             scores["separation"] = self.separation(earlier)

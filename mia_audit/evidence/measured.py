@@ -25,10 +25,10 @@ from mia_audit.notes import Direction, Kind, Note, caveat
 LEAST_SIDE = 12  # models with a unit and without it. Fewer too often clear it by chance.
 _LEAST_TWICE = 4  # models that have each unit twice, to weigh its signals by
 _DOUBT = 9  # a shift of √this standard errors keeps half of its weight in a sum
-_CLEAR_MEAN_SHIFT = 3  # standard errors, from which the mean over all signals shows a leak
+CLEAR_MEAN_SHIFT = 3  # standard errors, from which the mean over all signals shows a leak
 _CLEAR_SINGLE_SHIFT = 5  # and from which any one signal does
 
-_NO_SHIFT = caveat(
+NO_SHIFT = caveat(
     Kind.NO_SHIFT,
     "The models treat their own records like all others, so they show no leak. Either they leak "
     "too little to measure, or they were trained on other rows than those stated.",
@@ -169,8 +169,8 @@ def _training_notes(seen: Separations, *, has_repeats: bool) -> list[Note]:
     """Return a note if the training seems to ignore its rows, or their repeats."""
     shifts = seen.observed.real / seen.error
     mean_shift = shifts.mean() * np.sqrt(len(shifts))
-    if mean_shift < _CLEAR_MEAN_SHIFT and np.abs(shifts).max() < _CLEAR_SINGLE_SHIFT:
-        return [_NO_SHIFT]
+    if mean_shift < CLEAR_MEAN_SHIFT and np.abs(shifts).max() < _CLEAR_SINGLE_SHIFT:
+        return [NO_SHIFT]
     can_tell = has_repeats and seen.outside.min() >= LEAST_SIDE
     if can_tell and seen.second_copy < LEAST_SECOND_COPY:
         return [_REPEATS_IGNORED]

@@ -9,7 +9,14 @@ from scipy.stats import rankdata
 
 from mia._memory import is_out_of_memory
 from mia._wording import counted
-from mia.scores.order import Order, network_order, record_pulls
+from mia.scores.order import (
+    Leverages,
+    Order,
+    last_layer_share,
+    network_leverages,
+    network_order,
+    record_pulls,
+)
 from mia_audit.evidence.estimate import Estimate, only_order
 from mia_audit.evidence.last_layer import LayerScores
 from mia_audit.evidence.reasons import FEW
@@ -63,7 +70,7 @@ def _earlier_errors(
     notes.append(Note(Kind.CHECKPOINTS_READ, text))
 
 
-def _token_reasons(order: Order, pulls: np.ndarray) -> np.ndarray:
+def _token_reasons(found: Leverages, order: Order, pulls: np.ndarray) -> np.ndarray:
     """Say how rare each record's rarest token is, if its table is the largest part of its score.
 
     A reason that most records would have goes only to those with the most such tokens.
@@ -71,7 +78,7 @@ def _token_reasons(order: Order, pulls: np.ndarray) -> np.ndarray:
     count = order.parts.shape[1]
     largest_part = order.parts.argmax(0)
     reasons = np.full(count, "", object)
-    for part, table in enumerate(order.tables.values(), start=1):
+    for part, table in enumerate(found.tables.values(), start=1):
         kind = "words" if len(table) > count else "category"
         fewest = table.groupby("record")["holders"].min()
         fewest = fewest[(fewest <= FEW) & (largest_part[fewest.index] == part)]
@@ -105,15 +112,16 @@ def ranked_by_last_layer(scores: LayerScores, members: Labelled) -> Estimate:
 
 
 def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
-    """Order a network's records by their pull and their leverage in all layers."""
+    """Order a network's records by their pull, their leverage in all layers, and its last layer."""
     network = members.reading.network
     if network is None:
         return ranked_by_last_layer(scores, members)
     of_checkpoints: list[Note] = []
-    errors = chain([members.errors()], _earlier_errors(network, members, of_checkpoints))
+    final = members.errors()
+    errors = chain([final], _earlier_errors(network, members, of_checkpoints))
     pulls = record_pulls(errors, members.weights())
     try:
-        order = network_order(network.differentiable(members.directions()), pulls, members.units)
+        found = network_leverages(network.differentiable(members.directions()), members.units)
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise
@@ -121,8 +129,10 @@ def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
         failure = caveat(Kind.NO_GRADIENT, text, "To measure them, pass train=.")
         return ranked_by_last_layer(replace(scores, notes=[*scores.notes, failure]), members)
 
-    notes = scores.notes + network.left_out(order.weights)
-    if order.tables and not network.has_initial:
+    share = last_layer_share(final, members.targets, members.loss)
+    order = network_order(found, pulls, scores.law.separation()[0], share)
+    notes = scores.notes + network.left_out(found.weights)
+    if found.tables and not network.has_initial:
         notes.append(_EMBEDDINGS_ASSUMED)
     notes += of_checkpoints
     joined = None
@@ -137,16 +147,21 @@ def ranked_by_layers(scores: LayerScores, members: Labelled) -> Estimate:
         joined=joined,
         notes=notes,
         columns=scores.columns,
-        reasons=_token_reasons(order, pulls),
+        reasons=_token_reasons(found, order, pulls),
     )
+
+
+def fishers_sum(scores: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Return for each unit the sum of −log(the share of records that score at least as high)."""
+    places = rankdata(-scores) / (len(scores) + 1)
+    return np.bincount(units, weights=-np.log(places))
 
 
 def ranked_by_attack(name: str | None, scores: np.ndarray, members: Labelled) -> Estimate:
     """Order the records by an attack's `scores`, and people by Fisher's sum of their ranks."""
     joined = None
     if members.joined is not None:
-        places = rankdata(-scores) / (len(scores) + 1)
-        joined = only_order(np.bincount(members.joined, weights=-np.log(places)))
+        joined = only_order(fishers_sum(scores, members.joined))
     basis = Basis(evidence=RANKED, estimator="attack", ranked_by=name)
     return Estimate(basis=basis, records=only_order(scores), joined=joined)
 

@@ -1,18 +1,50 @@
 """What sets each record apart: its target, its inputs, or how refits without it treat it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mia_audit._arrays import MOST_CATEGORIES, as_pandas
-from mia_audit.models.tasks import LARGE_ERROR, Labelled
+from mia_audit.evidence.estimate import Estimate
+from mia_audit.models.tasks import LARGE_ERROR, Labelled, UserSignal
 
 FEW = 5  # the most records that have a rare value, as a count
 _RARE_SHARE = 0.01  # and as a share
 _INDICATOR = 0.95  # the share of one value in a column that only marks a few records
 _FENCE = 3  # interquartile ranges beyond a quartile, from which Tukey calls a value far out
+
+
+class RefitReasons:
+    """What sets each of the `members` apart, in its inputs and in the refits that lack it."""
+
+    def __init__(self, members: Labelled) -> None:
+        self._members = members
+        inputs = members.reading.inputs()
+        self._rare = rare_columns(inputs)
+        self.named_columns = nameable_columns(inputs, self._rare.get("rare_in", ()))
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Return ``rare_in``, without the names of indicators, which are a record's own value."""
+        if not self._rare:
+            return {}
+        names = self._rare["rare_in"]
+        return {"rare_in": np.where(np.isin(names, self.named_columns), names, "")}
+
+    def added_to(self, estimate: Estimate, signals: np.ndarray, counts: np.ndarray) -> Estimate:
+        """Give reasons to an estimate of a model that shows none by itself.
+
+        `signals` is models × records × signals, and `counts` is models × units.
+        """
+        members = self._members
+        if members.layer is not None or isinstance(members, UserSignal):
+            return estimate
+        is_out = (counts == counts.min(0))[:, members.units, None]
+        outside = members.bounded(signals).mean(0, where=is_out)
+        reasons = measured_reasons(members, outside, self._rare.get("rare_in", ""))
+        return replace(estimate, reasons=reasons)
 
 
 def rare_columns(inputs: Any) -> dict[str, np.ndarray]:

@@ -8,21 +8,20 @@ import pandas as pd
 
 from mia_audit.evidence.estimate import UNKNOWN, Estimate, Widening, only_order
 from mia_audit.evidence.measured import measured
-from mia_audit.evidence.reasons import measured_reasons, nameable_columns, rare_columns
+from mia_audit.evidence.reasons import RefitReasons
 from mia_audit.facts import DERIVED, RANKED
 from mia_audit.job import Job
-from mia_audit.models.strata import alone, strata
-from mia_audit.models.tasks import Labelled, UserSignal
+from mia_audit.models.strata import alone
+from mia_audit.models.tasks import Labelled
 from mia_audit.notes import Kind, Note
 from mia_audit.refits.fidelity import mismatch_notes, stranger_notes
 from mia_audit.refits.retraining import runner_of
-from mia_audit.refits.runner import RefitError
-from mia_audit.refits.samples import resamples
+from mia_audit.refits.runner import check_different
+from mia_audit.refits.samples import refit_classes, resamples
 
 # Refits lack the other records that a model of the same source might have had. The more a
 # model memorises, the more those matter.
 RESAMPLING = Widening(low_factor=0.75, low_margin=0.1, high_factor=0.9, high_margin=0.1, shared=0.3)
-_LEAST_UNITS = 20
 _WHOLE_UNITS = Note(
     Kind.WHOLE_UNITS,
     "The refits keep each person, or each record with its copies, whole. So a row's risk includes "
@@ -68,14 +67,8 @@ class Measurement:
         self._first = first
         self.runner = runner_of(job, members)
 
-        classes = strata(members)
+        classes = refit_classes(members)
         self._is_alone = alone(classes)
-        shared = np.sum(~self._is_alone)
-        if shared < _LEAST_UNITS:
-            raise RefitError(
-                f"Refits need {_LEAST_UNITS} records or people whose class has another, "
-                f"and there are {shared}. Take every record of so small a model as exposed."
-            )
         self._planned_counts = resamples(classes, job.options.seed)
         self._seeds = np.random.default_rng([job.options.seed, 1])
 
@@ -85,10 +78,7 @@ class Measurement:
         self._counts = [np.ones(len(classes), np.int8)]
         self.signals_per_model = own_signals.size
         self.mismatch = mismatch_notes(self.runner, members, own_signals, job.options.seed)
-
-        inputs = members.reading.inputs()
-        self._rare = rare_columns(inputs)
-        self._named = nameable_columns(inputs, self._rare.get("rare_in", ()))
+        self._reasons = RefitReasons(members)
 
     def __len__(self) -> int:
         return len(self._signals) - 1
@@ -102,11 +92,7 @@ class Measurement:
         for place, signals in self.runner.train(samples, seeds).items():
             self._signals.append(signals)
             self._counts.append(counts[place])
-        if all(np.array_equal(each, self._signals[-1]) for each in self._signals[1:]):
-            raise RefitError(
-                "All refits gave the very same signals, so they measure nothing. Each must be "
-                "trained afresh, on its own rows only: pass such a function as train=."
-            )
+        check_different(self._signals[1:])
 
     def measured_alone(self, start: int = 0) -> Estimate:
         """Return what the models from `start` on show by themselves. The user's is number 0."""
@@ -117,12 +103,7 @@ class Measurement:
         # A model that knows a class of one must have been trained on that one.
         estimate.records.loc[self._is_alone[members.units], list(UNKNOWN)] = 1.0
         estimate.units.loc[self._is_alone, list(UNKNOWN)] = 1.0
-        if members.layer is not None or isinstance(members, UserSignal):
-            return estimate
-        is_out = (counts == counts.min(0))[:, members.units, None]
-        outside = members.bounded(signals).mean(0, where=is_out)
-        reasons = measured_reasons(members, outside, self._rare.get("rare_in", ""))
-        return replace(estimate, reasons=reasons)
+        return self._reasons.added_to(estimate, signals, counts)
 
     def estimate(self) -> Estimate:
         """Return what to report: the measurement, joined with what the first estimate showed."""
@@ -133,10 +114,10 @@ class Measurement:
             estimator="refits",
             refits=len(self),
             recipe_matches=not self.mismatch,
-            named_columns=self._named,
+            named_columns=self._reasons.named_columns,
         )
         notes = self._notes(estimate)
-        columns = first.columns | self._rare_columns_to_show()
+        columns = first.columns | self._reasons.columns()
         estimate = replace(estimate, basis=basis, notes=notes, columns=columns)
         if self.mismatch:
             return _as_order(estimate)
@@ -149,13 +130,6 @@ class Measurement:
         # These refits measure no record without the rest of its unit.
         joined = _confirmed(estimate.joined, first.units)
         return replace(estimate, records=first.records, joined=joined)
-
-    def _rare_columns_to_show(self) -> dict[str, np.ndarray]:
-        """Return ``rare_in``, without the names of indicators, which are a record's own value."""
-        if not self._rare:
-            return {}
-        names = self._rare["rare_in"]
-        return {"rare_in": np.where(np.isin(names, self._named), names, "")}
 
     def _trusts_first(self) -> bool:
         """Return whether the refits only test the first estimate, and do not replace it."""

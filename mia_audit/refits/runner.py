@@ -25,6 +25,15 @@ class RefitError(ValueError):
     """Further models could not be trained, or tell nothing."""
 
 
+def check_different(signals: Sequence[np.ndarray]) -> None:
+    """Refuse refits that had different rows, and yet all gave the same signals."""
+    if all(np.array_equal(each, signals[0]) for each in signals):
+        raise RefitError(
+            "All refits gave the very same signals, so they measure nothing. Each must be "
+            "trained afresh, on its own rows only: pass such a function as train=."
+        )
+
+
 def _attempt(
     refit: Refit, folder: Path | None, rows: np.ndarray, seed: int
 ) -> tuple[np.ndarray | Exception, float]:
@@ -94,7 +103,7 @@ class Runner:
                 bar.update()
         if len(self.errors) > _MOST_FAILED * len(self.times):
             raise RefitError(
-                f"{self._failures()} Pass the arguments of its fit as fit_params=, or a function "
+                f"{self.failures()} Pass the arguments of its fit as fit_params=, or a function "
                 "that fits it as train=."
             )  # and not from that error, whose text a traceback would show
         return signals
@@ -103,9 +112,10 @@ class Runner:
         """Return a caveat if any model failed."""
         if not self.errors:
             return []
-        return [caveat(Kind.REFITS_FAILED, self._failures(), "The numbers rest on the others.")]
+        return [caveat(Kind.REFITS_FAILED, self.failures(), "The numbers rest on the others.")]
 
-    def _failures(self) -> str:
+    def failures(self) -> str:
+        """Say how many models failed, and how to see why."""
         return (
             f"{len(self.errors)} of the {len(self.times)} refits failed, the first with "
             f"{type(self.errors[0]).__name__}. Its text may quote a record, and "

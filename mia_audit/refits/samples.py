@@ -4,6 +4,8 @@ A unit is in a quarter of the refits twice, in half once, and in a quarter not a
 chances in a random half of a pool that holds each unit twice. So the refits have the full size, and
 vary as much as shadow models on halves of a pool do. The usual bootstrap has twice that variance,
 and would understate the risk.
+
+Too few of those leave out no unit often enough to measure it. `halves` are for an order alone.
 """
 
 from collections.abc import Iterator
@@ -11,12 +13,27 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from mia_audit.models.strata import alone
+from mia_audit.models.strata import alone, strata
+from mia_audit.models.tasks import Labelled
+from mia_audit.refits.runner import RefitError
 
-# A unit's counts in consecutive refits. Neighbours differ by one, so two refits show a shift.
+# A unit's counts in consecutive refits.
 _CYCLE = np.array([0, 1, 2, 1], dtype=np.int8)
 _FIRST_BLOCKS = (4, 4, 8)  # refits
 _LATER_BLOCKS = 16
+_LEAST_UNITS = 20
+
+
+def refit_classes(members: Labelled) -> np.ndarray:
+    """Return each unit's class, and refuse too few units to draw samples from."""
+    classes = strata(members)
+    shared = np.sum(~alone(classes))
+    if shared < _LEAST_UNITS:
+        raise RefitError(
+            f"Refits need {_LEAST_UNITS} records or people whose class has another, "
+            f"and there are {shared}. Take every record of so small a model as exposed."
+        )
+    return classes
 
 
 def resamples(labels: np.ndarray, seed: int) -> Iterator[np.ndarray]:
@@ -38,6 +55,19 @@ def resamples(labels: np.ndarray, seed: int) -> Iterator[np.ndarray]:
         counts[:, partners] = 2 - counts[:, leaders]
         counts[:, alone(labels)] = 1
         yield from counts
+
+
+def halves(labels: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Yield masks of a random half of each class's units, and of the other half, without end.
+
+    Both have a unit that is alone in its class.
+    """
+    generator = np.random.default_rng([seed, 4])
+    while True:
+        order = np.lexsort((generator.random(len(labels)), labels))
+        is_first = order.argsort() % 2 == 0
+        yield is_first | alone(labels)
+        yield ~is_first | alone(labels)
 
 
 def _pairs(labels: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -9,14 +9,16 @@ from mia_audit.evidence.estimate import Estimate, distance_of
 from mia_audit.evidence.measured import LEAST_SIDE
 from mia_audit.facts import DERIVED
 from mia_audit.job import Job
-from mia_audit.notes import Kind, caveat
+from mia_audit.notes import Kind, Note, caveat
+from mia_audit.refits.halves import ranked_by_halves
 from mia_audit.refits.measurement import RESAMPLING, Measurement, may_suffice
-from mia_audit.refits.retraining import obstacle_to_refits
-from mia_audit.refits.runner import RefitError
+from mia_audit.refits.retraining import obstacle_to_refits, runner_of
+from mia_audit.refits.runner import RefitError, Runner
 from mia_audit.refits.verification import verification
 from mia_audit.results.assembly import Assembly
 
-TOTALS = (8, 32, 48, 64, 96, 128, 192, 256, 512, 1024)  # after each round of refits="auto"
+LEAST_TO_MEASURE = 8  # refits. Fewer can be far off, so they are halves and only give an order.
+TOTALS = (LEAST_TO_MEASURE, 32, 48, 64, 96, 128, 192, 256, 512, 1024)  # after each round
 MOST_SECONDS = 600
 _BLOCK = 4  # refits, in which each unit has every count. A round has whole blocks.
 _LEAST_TO_PASS = _BLOCK * LEAST_SIDE  # since one refit of each block lacks a unit
@@ -27,6 +29,10 @@ MOST_TO_LIST = 128  # refits
 STABLE = 0.025  # the mean change of the highest estimates in a round, at which it stops
 _TOP_SHARE = 0.05
 _MOST_VALUES = 2**25  # of all signals, past which no further round begins
+_TOO_FEW = Note(
+    Kind.TOO_FEW_REFITS,
+    f"Fewer than {LEAST_TO_MEASURE} refits add nothing to a derived estimate, so it is unchanged.",
+)
 
 
 def final_estimate(job: Job, assembly: Assembly, first: Estimate, shadows: int) -> Estimate:
@@ -34,13 +40,16 @@ def final_estimate(job: Job, assembly: Assembly, first: Estimate, shadows: int) 
 
     A number for ``refits`` is trained whole. "auto" stops when the limit is decided, when more
     refits cannot decide it, or `MOST_SECONDS` into the audit. After a fail, cheap refits go on
-    until the highest estimates are stable. `shadows` more refits verify the estimate.
+    until the highest estimates are stable. If not even the first round would end in time, two
+    halves order the records. `shadows` more refits verify the estimate.
     """
     wanted = job.options.refits
     if shadows:
         return _verified(job, assembly, first, shadows)
     if wanted == 0:
         return _without_refits(job, first)
+    if wanted != "auto" and int(wanted) < LEAST_TO_MEASURE:
+        return _with_few_refits(job, assembly, first, runner_of(job, assembly.members), int(wanted))
     if wanted != "auto":
         refits = Measurement(job, assembly.members, first)
         refits.train(int(wanted))
@@ -62,12 +71,26 @@ def _without_refits(job: Job, first: Estimate) -> Estimate:
     return replace(first, to_decide=f"Refits can measure it, each as slow as your training. {how}")
 
 
+def _with_few_refits(
+    job: Job, assembly: Assembly, first: Estimate, runner: Runner, count: int
+) -> Estimate:
+    """Improve an order with `count` models on halves of the records. Accuracies stay as they are."""
+    if first.basis.evidence == DERIVED:
+        return _without_refits(job, replace(first, notes=[*first.notes, _TOO_FEW]))
+    estimate = ranked_by_halves(runner, assembly.members, first, count, job.options.seed)
+    return _without_refits(job, estimate)
+
+
 def _in_rounds(job: Job, assembly: Assembly, first: Estimate) -> Estimate:
     """Train rounds of refits. If they fail, return the last estimate with a caveat."""
     estimate = first
     try:
         refits = Measurement(job, assembly.members, first)
-        count = _first_round(job, refits)
+        count = LEAST_TO_MEASURE
+        # A claimed ε is tested however long that takes.
+        if _affordable(job, refits, count) < count and job.rates.epsilon is None:
+            estimate = _with_few_refits(job, assembly, first, refits.runner, count=2)
+            return replace(estimate, notes=[*refits.mismatch, *estimate.notes])
         while count > 0:
             refits.train(count)
             earlier = estimate
@@ -89,11 +112,16 @@ def _in_rounds(job: Job, assembly: Assembly, first: Estimate) -> Estimate:
 def _verified(job: Job, assembly: Assembly, first: Estimate, shadows: int) -> Estimate:
     """Make an estimate, hold it against `shadows` further refits, and then report on all refits."""
     wanted = job.options.refits
+    if wanted not in ("auto", 0) and int(wanted) < LEAST_TO_MEASURE:
+        raise ValueError(
+            f"{wanted} refits give no accuracies to verify. Pass {LEAST_TO_MEASURE} or more, or "
+            "leave out refits."
+        )
     refits = Measurement(job, assembly.members, first)
     if wanted not in ("auto", 0):
         refits.train(int(wanted))
     elif first.basis.evidence != DERIVED:
-        refits.train(_first_round(job, refits))
+        refits.train(LEAST_TO_MEASURE)
     earlier = len(refits)
     predicted = refits.estimate() if earlier else first
 
@@ -118,10 +146,6 @@ def _affordable(job: Job, refits: Measurement, total: int) -> int:
     seconds_left = job.began + MOST_SECONDS - time.monotonic()
     in_time = int(missing * seconds_left / refits.runner.seconds(missing))
     return min(missing, in_time // _BLOCK * _BLOCK)
-
-
-def _first_round(job: Job, refits: Measurement) -> int:
-    return max(_affordable(job, refits, TOTALS[0]), _BLOCK)
 
 
 def _is_stable(estimate: Estimate, earlier: Estimate) -> bool:

@@ -22,7 +22,7 @@ from mia_audit.results.units import OF_PERSON, sizes, units, with_risks
 from mia_audit.results.words import LONE, NUMBER, UNUSUAL
 
 _SMALL_GROUPS = 20  # records in a group on average, below which groups may be meant as people
-_ONLY_RANKED = "Ranked only. To measure the accuracy, let mia.audit refit: a network needs train=."
+_ONLY_RANKED = "Ranked only. To measure the accuracy, use 8 refits or more: a network needs train=."
 _WHICH_ARE_COPIES = (
     "Some rows are equal, and are exposed if they are copies of one record. To say which rows "
     "belong together, pass ids= or person= (--id or --person)."

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +15,23 @@ from sklearn.preprocessing import scale
 from torch import nn
 
 from mia._devices import exact_float32, resolve_device
-from mia._extras import require
-from mia._hugging_face import pretrained
 from mia.attacks import lira, success_rate
 from mia.attacks.signals import margin
+from mia.benchmark.targets import OpenTarget
 from mia.training.download import locate
 from mia.training.single import predict, record_losses
 from mia.training.store import read_arrays, write_arrays
+from mia_book.studies import ranking_networks as networks
 from mia_book.studies.families import pool
 from mia_book.studies.language_cases import NEWS
-from mia_book.studies.network_cases import WORDS, hashed_words
+from mia_book.studies.network_cases import hashed_words
 
 _BATCH = 32
-_LEVELS = 1024  # rows of the table of categories
+# A network helped to choose the order's formula, or was kept out of that. A held-out one had been
+# scored by an earlier formula, and a new one by none.
+DEVELOPMENT = "development"
+HELD_OUT = "held out"
+NEW = "new"
 
 
 def _records(data: str, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,65 +46,13 @@ def _records(data: str, size: int) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(inputs.transpose(0, 3, 1, 2) / 64 - 2, "f"), targets
     if data == "california":
         return np.asarray(scale(inputs).clip(-5, 5), "f"), np.asarray(scale(targets), "f")
+    if data == "digits":  # a tenth of the labels are drawn at random
+        generator = np.random.default_rng(0)
+        is_drawn = generator.random(size) < 0.1
+        labels = np.where(is_drawn, generator.integers(10, size=size), targets)
+        return np.asarray(inputs / 16, "f"), labels
     cells = (inputs + 1j * np.arange(inputs.shape[1])).ravel()
     return np.unique(cells, return_inverse=True)[1].reshape(inputs.shape), targets
-
-
-def _mlp(*widths: int) -> list[Any]:
-    return [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())][:-1]
-
-
-def _thumbnails() -> nn.Module:
-    return nn.Sequential(nn.AvgPool2d(4), nn.Flatten(), *_mlp(192, 256, 128, 10))
-
-
-def _regressor() -> nn.Module:
-    return nn.Sequential(*_mlp(8, 128, 128, 1))
-
-
-def _word_vectors() -> nn.Module:
-    words = nn.EmbeddingBag(WORDS, 32, padding_idx=0)
-    words.weight.data *= 0.1
-    return nn.Sequential(words, nn.Linear(32, 2))
-
-
-def _categories(columns: int) -> nn.Module:
-    return nn.Sequential(nn.Embedding(_LEVELS, 4), nn.Flatten(), *_mlp(4 * columns, 64, 2))
-
-
-def _cnn() -> nn.Module:
-    blocks = [
-        nn.Sequential(nn.Conv2d(*pair, 3), nn.ReLU(), nn.MaxPool2d(2))
-        for pair in pairwise((3, 16, 32))
-    ]
-    return nn.Sequential(*blocks, nn.Flatten(), *_mlp(800, 64, 8))
-
-
-class _ResNet(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.body, self.head = pretrained("AutoModel", "microsoft/resnet-18"), nn.Linear(512, 10)
-
-    def forward(self, pictures: torch.Tensor) -> Any:
-        return self.head(self.body(pictures).pooler_output.flatten(1))
-
-
-class _Transformer(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        transformers = require("transformers", "transformers")
-        config = transformers.BertConfig(
-            vocab_size=WORDS,
-            hidden_size=32,
-            num_hidden_layers=2,
-            num_attention_heads=2,
-            intermediate_size=64,
-        )
-        self.body, self.head = transformers.BertModel(config), nn.Linear(32, 4)
-
-    def forward(self, tokens: torch.Tensor) -> Any:
-        tokens = tokens[:, : (tokens != 0).sum(1).max()]
-        return self.head(self.body(tokens, attention_mask=tokens != 0).pooler_output)
 
 
 @dataclass(frozen=True)
@@ -114,8 +65,8 @@ class Case:
     size: int  # of the pool
     epochs: int
     rate: float
-    held_out: bool = True  # from the choice of the score's formula
-    shadows: int = 128
+    role: str  # DEVELOPMENT, HELD_OUT or NEW
+    shadows: int = 128  # in one set
 
     @cached_property
     def pool(self) -> tuple[torch.Tensor, torch.Tensor]:
@@ -141,6 +92,20 @@ class Case:
                 checkpoints.append(copy.deepcopy(model.state_dict()))
         return model
 
+    def opened(self, model: nn.Module, rows: np.ndarray, losses: np.ndarray | None) -> OpenTarget:
+        """Run a model over the `rows` that it was trained on."""
+        inputs, targets = (each[rows].numpy() for each in self.pool)
+        return OpenTarget(
+            network=model,
+            device=resolve_device(),
+            task="regression" if targets.dtype.kind == "f" else "classification",
+            records=rows,
+            inputs=inputs,
+            targets=targets,
+            epoch_losses=losses,
+            batch_size=64,
+        )
+
     def _shadow_signal(self, seed: int, store: Path) -> np.ndarray:
         inputs, targets = self.pool
         key = joblib.hash((self.name, self.epochs, self.rate, inputs.numpy(), seed))
@@ -153,20 +118,33 @@ class Case:
         write_arrays(path, {"signal": signal}, {})
         return np.asarray(signal)
 
-    def ground_truth(self, store: Path) -> np.ndarray:
-        """Return LiRA's accuracy on each record of the pool."""
-        signals = np.array([self._shadow_signal(seed, store) for seed in range(self.shadows)])
-        members = np.array([self.half(seed) for seed in range(self.shadows)])
+    def ground_truth(self, store: Path, *, is_second_set: bool = False) -> np.ndarray:
+        """Return LiRA's accuracy on each record of the pool, from one of two sets of shadows."""
+        first = self.shadows if is_second_set else 0
+        seeds = range(first, first + self.shadows)
+        signals = np.array([self._shadow_signal(seed, store) for seed in seeds])
+        members = np.array([self.half(seed) for seed in seeds])
         return success_rate(lira(signals, members), members)
 
 
+_SURVEY = partial(networks.categories, 8)
+_INSURANCE = partial(networks.categories, 9)
+_POOLING = networks.pooling_cnn
+_RESNET = networks.PretrainedResNet
 CASES = (
-    Case("Thumbnails, MLP", _thumbnails, "cifar10", 3000, 40, 1e-3, held_out=False),
-    Case("SST-2, word vectors, long", _word_vectors, "sst2", 3000, 15, 1e-2, held_out=False),
-    Case("Survey, categories", partial(_categories, 8), "survey", 3000, 15, 5e-3, held_out=False),
-    Case("CIFAR-10, pretrained ResNet-18", _ResNet, "cifar10", 1600, 5, 3e-4, shadows=64),
-    Case("AG News, transformer", _Transformer, "AG News", 3000, 8, 2e-3),
-    Case("BloodMNIST, CNN", _cnn, "bloodmnist", 2000, 25, 2e-3),
-    Case("Insurance, categories", partial(_categories, 9), "insurance", 3000, 15, 5e-3),
-    Case("California, wide MLP", _regressor, "california", 2000, 60, 2e-3),
+    Case("Thumbnails, MLP", networks.thumbnails, "cifar10", 3000, 40, 1e-3, DEVELOPMENT),
+    Case("SST-2, word vectors, long", networks.word_vectors, "sst2", 3000, 15, 1e-2, DEVELOPMENT),
+    Case("Survey, categories", _SURVEY, "survey", 3000, 15, 5e-3, DEVELOPMENT),
+    Case("CIFAR-100, underfitted CNN", _POOLING, "cifar100", 3000, 6, 5e-3, DEVELOPMENT),
+    Case("CIFAR-10, pretrained ResNet-18", _RESNET, "cifar10", 1600, 5, 3e-4, HELD_OUT, shadows=64),
+    Case("AG News, transformer", networks.Transformer, "AG News", 3000, 8, 2e-3, HELD_OUT),
+    Case("BloodMNIST, CNN", networks.cnn, "bloodmnist", 2000, 25, 2e-3, HELD_OUT),
+    Case("Insurance, categories", _INSURANCE, "insurance", 3000, 15, 5e-3, HELD_OUT),
+    Case("California, wide MLP", networks.regressor, "california", 2000, 60, 2e-3, HELD_OUT),
+    Case("CIFAR-100, small ViT", networks.VisionTransformer, "cifar100", 2000, 12, 2e-3, NEW),
+    Case("CIFAR-10, augmented CNN", networks.augmented_cnn, "cifar10", 2000, 15, 2e-3, NEW),
+    Case("SST-2, GRU", networks.Recurrent, "sst2", 2400, 6, 5e-3, NEW),
+    Case("AG News, text CNN", networks.TextCNN, "AG News", 2400, 10, 3e-3, NEW),
+    Case("Noisy digits, MLP", networks.digit_reader, "digits", 1796, 50, 3e-3, NEW),
+    Case("California, residual MLP", networks.residual_mlp, "california", 2400, 30, 2e-3, NEW),
 )
