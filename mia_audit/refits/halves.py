@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 
 from mia.scores.order import normal_scores
 from mia_audit.evidence.estimate import Estimate, only_order
@@ -23,14 +24,12 @@ from mia_audit.refits.samples import halves, refit_classes
 def unseen_scores(losses: np.ndarray, is_in: np.ndarray) -> np.ndarray:
     """Return the mean normal score of each record's loss in the models that lack it.
 
-    Both are models × records. A record that no model lacks is alone in its class, and comes first.
+    Both are models × records. A record that no model lacks gets 0.
     """
     totals = np.zeros(losses.shape[1])
     for of_model, is_out in zip(losses, ~is_in, strict=True):
         totals[is_out] += normal_scores(of_model[is_out])
-    models = np.sum(~is_in, axis=0)
-    means = totals / models.clip(min=1)
-    return np.where(models > 0, means, means.max())
+    return totals / np.sum(~is_in, axis=0).clip(min=1)
 
 
 def with_unseen(order: np.ndarray, unseen: np.ndarray) -> np.ndarray:
@@ -44,6 +43,13 @@ def with_unseen(order: np.ndarray, unseen: np.ndarray) -> np.ndarray:
     known = normal_scores(order)
     weight = max(np.corrcoef(known, unseen)[0, 1], 0) ** 2
     return known + weight * unseen
+
+
+def _risks(first: pd.DataFrame, unseen: np.ndarray, is_alone: np.ndarray) -> pd.DataFrame:
+    """Return the new order. A model that knows a class of one must have had that one."""
+    scores = with_unseen(first["separation"].to_numpy(), unseen)
+    scores[is_alone] = scores.max() + 1
+    return only_order(np.exp(scores))  # positive, as every separation is
 
 
 def _shows_a_shift(losses: np.ndarray, is_in: np.ndarray) -> bool:
@@ -68,11 +74,10 @@ def ranked_by_halves(
 
     losses = record_losses(members.bounded(signals), is_in, members)
     unseen = unseen_scores(losses, is_in)
-    records = with_unseen(first.records["separation"].to_numpy(), unseen)
     joined = None
     if first.joined is not None:
         of_units = normal_scores(fishers_sum(unseen, members.units))
-        joined = only_order(np.exp(with_unseen(first.joined["separation"].to_numpy(), of_units)))
+        joined = _risks(first.joined, of_units, is_alone=has_unit.all(axis=0))
 
     by_halves = f"{count} refits on halves of the records"
     reasons = RefitReasons(members)
@@ -86,7 +91,7 @@ def ranked_by_halves(
     estimate = replace(
         first,
         basis=basis,
-        records=only_order(np.exp(records)),  # positive, as every separation is
+        records=_risks(first.records, unseen, is_alone=is_in.all(axis=0)),
         joined=joined,
         notes=first.notes if _shows_a_shift(losses, is_in) else [NO_SHIFT, *first.notes],
         columns=first.columns | reasons.columns(),

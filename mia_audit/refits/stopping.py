@@ -74,7 +74,7 @@ def _without_refits(job: Job, first: Estimate) -> Estimate:
 def _with_few_refits(
     job: Job, assembly: Assembly, first: Estimate, runner: Runner, count: int
 ) -> Estimate:
-    """Improve an order with `count` models on halves of the records. Accuracies stay as they are."""
+    """Improve an order with `count` models on halves of the records. A derived estimate stays."""
     if first.basis.evidence == DERIVED:
         return _without_refits(job, replace(first, notes=[*first.notes, _TOO_FEW]))
     estimate = ranked_by_halves(runner, assembly.members, first, count, job.options.seed)

@@ -1,5 +1,7 @@
 """Each record's gradient in each layer, against one backward pass per record."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -61,6 +63,15 @@ def test_a_transformers_words_are_found_under_inference_mode():
         net.get_input_embeddings().weight,
     )
     np.testing.assert_allclose(dense(next(iter(tables.values()))), expected.norm(dim=2), 1e-2, 1e-7)
+
+
+def test_a_transformers_later_batches_are_passed_back_once(monkeypatch):
+    net, inputs = bert_with_inputs()
+    batches = [{key: value[i : i + 6] for key, value in inputs.items()} for i in range(0, 30, 6)]
+    network = Network(net, batches, lambda batch: net(**batch).logits, np.ones((30, 3)))
+    monkeypatch.setattr(torch.autograd, "grad", grad := Mock(wraps=torch.autograd.grad))
+    all_layers.first_pass(network, UNITS)
+    assert grad.call_count == len(batches) + 1  # that one finds out whose each row is
 
 
 class Twice(nn.Module):

@@ -38,7 +38,8 @@ def separation(model, inputs, pulls, units=None):
     _, outputs = last_layer(model, inputs)
     directions = order.signal_directions(outputs, LABELS, "classification")
     network = Network.on_array(model, inputs, directions, batch_size=16)
-    return order.network_order(network, pulls, units).separation
+    found = order.network_leverages(network, units)
+    return order.network_order(found, pulls, distances=pulls, share=0).separation
 
 
 def test_a_far_record_comes_first_unless_another_pulled_far_harder():
@@ -60,3 +61,23 @@ def test_a_token_counts_by_how_few_hold_it_and_a_person_is_one_holder():
     assert alone > 2 * of_four > 4 * common
     people = np.r_[0, 1, 1, 1, 1, 2:37]
     assert separation(model, tokens, np.ones(40), people)[1] == pytest.approx(alone, rel=0.2)
+
+
+def test_the_last_layer_counts_by_the_error_that_is_left_in_any_unit():
+    targets = RNG.normal(size=(40, 2))
+    errors = np.abs(RNG.normal(0, 0.1, 40))
+    share = order.last_layer_share(errors, targets, "regression")
+    assert 0 < share < 0.5
+    assert order.last_layer_share(1e3 * errors, 1e3 * targets, "regression") == pytest.approx(share)
+    shares = [order.last_layer_share(np.full(40, e), LABELS, "classification") for e in (0, 0.9)]
+    assert shares == [0, 0.5]
+
+
+def test_the_last_layer_moves_records_but_keeps_the_scale_and_ties():
+    layers = np.r_[1:39, 20, 20].astype(float)
+    distances = np.r_[100, np.ones(37), 2, 2]
+    found = order.Leverages(layers, tables={}, weights=[])
+    alone, mixed = (order.network_order(found, np.ones(40), distances, s).squares for s in (0, 0.5))
+    np.testing.assert_allclose(alone, layers / layers.mean())
+    assert mixed[0] > 10 * alone[0] and mixed[-1] == mixed[-2]
+    np.testing.assert_allclose(np.sort(mixed), np.sort(alone), rtol=0.05)

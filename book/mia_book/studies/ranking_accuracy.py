@@ -25,6 +25,7 @@ from mia.scores.gradients import Network
 from mia.training.ensemble import Ensemble
 from mia.training.single import predict, record_losses
 from mia.training.store import default_store
+from mia.training.trainer import RecipeTrainer
 from mia_audit.refits.halves import unseen_scores, with_unseen
 from mia_audit.refits.runner import Runner
 from mia_audit.refits.samples import halves
@@ -126,10 +127,11 @@ def setting_rows(name: str, store: Path) -> Rows:
     ensemble = Ensemble(dataset, setting.recipe, store)
     role = HELD_OUT if name in _HELD_OUT else DEVELOPMENT
     facts = {"network": setting.title, "role": role, "pool": len(dataset)}
+    train = RecipeTrainer(setting.recipe, ensemble.data)
     for number, trained in enumerate(ensemble.models("target", count)):
         target = open_target(ensemble, number, trained, resolve_device())
         truth = run.tables["asr"]["lira"].to_numpy()[target.records]
-        orders = _orders(target, _unseen(target, ensemble.trainer, number, store))
+        orders = _orders(target, _unseen(target, train, number, store))
         yield from _recalls(truth, orders, target=number, shadows=setting.shadows, **facts)
 
 

@@ -83,12 +83,29 @@ def test_a_holdout_bounds_the_mean_accuracy_from_below():
     assert 0.55 < found["accuracy_low"] < measured.mean()
 
 
-@pytest.mark.parametrize("refits", [2, 4, 8])
-def test_a_few_refits_measure_it(refits):
+def test_two_halves_cost_one_training_and_neither_blur_the_order_nor_give_an_accuracy():
     model, measured = attacked()
-    result = mia.audit(model, DATA, refits=refits, train=lambda rows, s: train(OWN[rows], s))
+    sizes = []
+
+    def refit(rows, seed):
+        sizes.append(len(rows))
+        return train(OWN[rows], seed)
+
+    result = mia.audit(model, DATA, refits=2, train=refit)
+    assert len(sizes) == 2 and sum(sizes) == len(OWN)
+    assert (result.info["evidence"], result.info["refits"]) == ("ranked", 2)
+    assert result.table["attack_accuracy"].isna().all() and "on halves" in repr(result)
+    alone = mia.audit(model, DATA).table
+    ours, without = (spearman(measured, each["separation"]) for each in (result.table, alone))
+    assert ours > without - 0.05  # rare words say nearly all here. The study shows where they gain.
+    assert result.table["reason"].equals(alone["reason"])
+
+
+def test_eight_refits_measure_it():
+    model, measured = attacked()
+    result = mia.audit(model, DATA, refits=8, train=lambda rows, s: train(OWN[rows], s))
     table = result.table
-    assert (result.info["evidence"], result.info["refits"]) == ("measured", refits)
+    assert (result.info["evidence"], result.info["refits"]) == ("measured", 8)
     assert spearman(measured, table["attack_accuracy"]) > 0.6
     assert -0.03 < table["attack_accuracy"].mean() - measured.mean() < 0.1
 

@@ -74,7 +74,8 @@ def test_refits_find_a_memorising_model_and_catch_a_stale_recipe(gpt):
     audit = mia.audit(gpt, TEXTS, train=tuned, refits=8, **options)
     assert audit.info["refits"] == 8 and audit.check().outcome == "fail"
     assert (audit.people["attack_accuracy"] >= audit.people["highest_record"]).all()
-    assert mia.audit(gpt, TEXTS, train=tuned, refits=2, **options).check().outcome == "fail"
+    halves = mia.audit(gpt, TEXTS, train=tuned, refits=2, **options)
+    assert halves.info["evidence"] == "ranked" and halves.people["attack_accuracy"].isna().all()
     stale = mia.audit(gpt, TEXTS, train=lambda r, s: tuned(r, steps=2), preprocess=TOKENIZER)
     assert not stale.info["recipe_matches"]
 

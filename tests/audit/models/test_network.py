@@ -10,8 +10,7 @@ from token_networks import LABELS, LAYOUTS, TOKENS, Net, bert_with_inputs
 from torch import nn
 
 import mia
-from mia.scores.gradients import Network
-from mia.scores.order import errors_of_outputs, network_order, record_pulls, signal_directions
+from mia.benchmark.targets import OpenTarget
 from mia_audit.notes import Kind
 
 
@@ -58,23 +57,35 @@ def test_a_model_without_a_gradient_says_so():
     assert noted(distances(Overwriting())[1], Kind.NO_GRADIENT, "caveats")
 
 
-def order_by_scores(net, batches, run):
-    with torch.no_grad():
-        given = torch.cat([run(batch) for batch in batches]).cpu().numpy(), LABELS, "classification"
-    network = Network(net, batches, run, signal_directions(*given))
-    return network_order(network, record_pulls([errors_of_outputs(*given)])).separation
+def order_by_scores(net, inputs):
+    """The order as a benchmark computes it, from an array and in one batch."""
+    given = {"task": "classification", "records": np.arange(30), "epoch_losses": None}
+    cpu = torch.device("cpu")
+    target = OpenTarget(
+        network=net, device=cpu, inputs=inputs, targets=LABELS, batch_size=30, **given
+    )
+    return target.separation(np.empty(0))
+
+
+class OnTokens(nn.Module):
+    def __init__(self, bert):
+        super().__init__()
+        self.bert = bert
+
+    def forward(self, tokens):
+        return self.bert(tokens, attention_mask=tokens != 0).logits
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_audit_has_the_order_of_the_plain_network(layout):
     net = Net(layout)
-    wanted = order_by_scores(net, [torch.tensor(TOKENS)], net)
+    wanted = order_by_scores(net, TOKENS)
     np.testing.assert_allclose(distances(net, batch_size=9)[0], wanted, 1e-3)
 
 
 def test_an_audit_reaches_a_transformers_layers_under_inference_mode():
     net, inputs = bert_with_inputs()
-    wanted = order_by_scores(net, [inputs], lambda batch: net(**batch).logits)
+    wanted = order_by_scores(OnTokens(net), inputs["input_ids"].numpy())
     with torch.inference_mode():
         audit = mia.audit(net, inputs, LABELS)
     np.testing.assert_allclose(audit.table["separation"], wanted, 1e-3)

@@ -153,4 +153,4 @@ def test_what_is_not_one_layer_under_one_loss_needs_refits():
     ):
         with pytest.raises(ValueError, match=cause):
             mia.audit(model.fit(X, targets), X, targets, refits=0)
-        assert mia.audit(model, X, targets, refits=2).info["estimator"] == "refits"
+        assert mia.audit(model, X, targets, refits=2).info["estimator"] == "halves"

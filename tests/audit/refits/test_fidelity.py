@@ -71,13 +71,13 @@ def test_an_unseeded_model_on_reordered_rows_raises_no_alarm():
     for seed in range(5):
         order = np.random.default_rng(seed).permutation(300)
         model = RandomForestClassifier(5).fit(X[order], Y[order])
-        assert mia.audit(model, X, Y, refits=2, seed=seed).info["recipe_matches"]
+        assert mia.audit(model, X, Y, refits=8, seed=seed).info["recipe_matches"]
 
 
 @pytest.mark.parametrize("seed", range(7))
 def test_a_model_that_fits_every_record_to_rounding_matches_its_recipe(seed):
     model = ExtraTreesRegressor(5, random_state=seed).fit(X, targets := 1000 * np.sin(X[:, 0]))
-    assert mia.audit(model, X, targets, refits=2).info["recipe_matches"]
+    assert mia.audit(model, X, targets, refits=8).info["recipe_matches"]
 
 
 def test_records_that_the_model_never_saw_are_a_caveat():

@@ -84,7 +84,9 @@ def test_refits_narrow_a_linear_models_intervals_and_keep_its_estimates():
 def test_auto_stops_before_a_round_that_would_take_too_long(monkeypatch):
     monkeypatch.setattr(stopping, "MOST_SECONDS", 0)
     model = bayes(slice(None), 0)
-    assert [mia.audit(model, X, Y, refits=n).info["refits"] for n in ("auto", 40)] == [4, 40]
+    hurried, asked = (mia.audit(model, X, Y, refits=n).info for n in ("auto", 40))
+    assert (hurried["refits"], hurried["evidence"], asked["refits"]) == (2, "ranked", 40)
+    assert mia.audit(model, X, Y, epsilon=1.0).info["refits"] == 8  # which halves could not test
 
 
 def test_nothing_is_trained_where_one_model_answers_or_it_is_forbidden():
