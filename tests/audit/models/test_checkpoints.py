@@ -42,7 +42,8 @@ def with_state(net, state):
     return twin.eval()
 
 
-def test_checkpoints_scale_the_distance_by_the_mean_root_of_the_error(trained):
+def test_checkpoints_scale_the_distance_by_the_mean_root_of_the_error(trained, monkeypatch):
+    monkeypatch.setattr("mia_audit.evidence.ranked.last_layer_share", lambda *_: 0)
     net, states = trained
     with torch.no_grad():
         right = [with_state(net, s)(INPUTS).softmax(1)[range(60), LABELS] for s in states]
