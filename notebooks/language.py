@@ -51,12 +51,13 @@ alone, full = exposed.query("refits == 0"), audits[audits["refits"] == PASSING].
 counts = pd.DataFrame({
     "Exposed secrets": alone.groupby("title").size(),
     "From one model": found(alone, "place"),
-    "With two refits": found(exposed.query("refits == 2"), "place"),
-    "By LiRA itself": found(alone, "true_place"),
+        "By LiRA itself": found(alone, "true_place"),
 }).reindex(full.index).fillna(0).astype(int)  # fmt: skip
+with_halves = found(exposed.query("refits == 2"), "place").astype("Int64")
 show_table(
     counts.assign(
         **{
+            "With two halves": with_halves,
             "Intervals that hold": full["covered"].map("{:.0%}".format)
             + full["covered_with_noise"].map(" ({:.0%})".format),
             "Worst text": full["worst"].map("{:.2f}".format),
@@ -65,6 +66,7 @@ show_table(
     ).rename_axis("Fine-tuning"),
     "secrets",
     f"How many exposed secrets each order puts in its top 10%, summed over four models that share a pool. One text in {PLANTED_EVERY} ends in a made-up PIN, key or name. A secret is exposed if LiRA on its own tokens is right more often than {ABOVE}. "
+    "[Two halves](embeddings.ipynb#one-more-training) cost one more training, and a dash means that they were not run or had nothing to find. "
     f"The last three columns are for one audit with {PASSING} refits, the fewest that can pass, against LiRA with {audits['shadows'].min()} to {audits['shadows'].max()} shadow models. "
     "The share in brackets allows for LiRA's own noise. "
     f"A name gives what was trained, the learning rate × the epochs, and the data. “Notes” follow a template. The model is Pythia-14m unless named. **The scale is small:** {audits['records'].min()} to {audits['records'].max()} texts of about {LONGEST} tokens at most, "
@@ -73,8 +75,8 @@ show_table(
 notes = counts.index.str.contains("Notes")
 templated, natural = counts[notes].sum(), counts[~notes].sum()
 say(
-    f"Among templated notes, one model puts {templated.iloc[1]} of {templated.iloc[0]} exposed secrets in its top 10%, and two refits put {templated.iloc[2]} there. "
-    f"Among natural sentences, the counts are {natural.iloc[1]} and {natural.iloc[2]} of {natural.iloc[0]}. Most such sentences are unique, and about as exposed as a secret: LiRA's own top 10% holds {natural.iloc[3]} of those secrets. "
+    f"Among templated notes, one model puts {templated['From one model']} of {templated['Exposed secrets']} exposed secrets in its top 10%. "
+    f"Among natural sentences it puts {natural['From one model']} of {natural['Exposed secrets']} there. Most such sentences are unique, and about as exposed as a secret: LiRA's own top 10% holds {natural['By LiRA itself']} of those secrets. "
     "So an audit is no search for secrets in free text.",
     "secrets-headline",
 )

@@ -2,7 +2,8 @@
 # # Measuring any model with refits
 #
 # A random forest has no {term}`last layer`, and a network learns in more layers than its last. To audit such a model, `mia.audit` trains the same {term}`recipe` again on resamples of the records.
-# We call those models {term}`refits <refit>`, and the result *measured* evidence. One estimator serves any number of refits from two up, people, language models, and {term}`shadow models <shadow model>` that you already have.
+# We call those models {term}`refits <refit>`, and the result *measured* evidence. One estimator serves any number of refits from eight up, people, language models, and {term}`shadow models <shadow model>` that you already have.
+# Fewer refits [only improve an order](embeddings.ipynb#one-more-training).
 
 # %% tags=["parameters", "show"]
 trees: int = 30  # in the forest of the first example
@@ -21,7 +22,7 @@ import mia
 
 X, y = load_diabetes(return_X_y=True)
 forest = RandomForestRegressor(trees, random_state=0).fit(X, y)
-for refits in (2, 8, 32):
+for refits in (8, 16, 32):
     table = mia.audit(forest, X, y, refits=refits).table
     print(refits, "refits:", table.filter(like="accuracy").median().round(2).to_dict())
 

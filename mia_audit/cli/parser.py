@@ -84,7 +84,7 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add("--estimator", choices=("linear", "forest", "boosting"), default="linear",
         help="the model to fit (linear); trees usually leak far more")  # fmt: skip
     add("--refits", type=refits, default="auto", metavar="N",
-        help="further fits; by default until --above is decided")  # fmt: skip
+        help="further fits; under 8 only rank; by default until --above is decided")  # fmt: skip
     add("--seed", type=int, default=0, help="of the refits (0)")
     add(
         "--store",
