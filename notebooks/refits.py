@@ -70,6 +70,18 @@ say(
 )
 
 # %% [markdown]
+# ### How many refits?
+
+# %%
+audits = load_run("gate", results=results).tables["runs"].query("evidence == 'measured'")
+errors = audits["top_predicted"] - audits["top_measured"]
+few, many = errors[audits["refits"] == 8], errors[audits["refits"] >= 32]
+say(
+    f"With eight refits, the mean estimate of the top 5% was over 0.07 too high in {(few > 0.07).sum()} of the {len(few)} audits in [the study of the gate](gate.ipynb), by up to {few.max():.2f}. "
+    f"With 32 or more, it was in {(many > 0.07).sum()} of {len(many)}. It was never more than {-errors.min():.2f} too low. So eight refits are for a screen. Fewer are further off, and give no accuracies."
+)
+
+# %% [markdown]
 # ### Several signals
 #
 # A person has a signal for each row, and a model may have several outputs. We keep the best of three attacks: on each signal alone, on their standardised sum, and on a sum whose weights come from separate refits.

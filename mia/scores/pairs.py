@@ -30,13 +30,20 @@ def packed_products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return products
 
 
+def _blocks(width: int, count: int) -> list[slice]:
+    """Return the blocks of features to go by, or none if all their products are formed at once."""
+    if count > width:
+        return []
+    return list(slices(width, _BLOCK))
+
+
 class Grams:
     """Accumulates Σᵢ wᵢₖ xᵢxᵢᵀ for many weightings k at once."""
 
     def __init__(self, width: int, count: int, device: torch.device) -> None:
         self._width = width
         self._count = count
-        self._blocks = list(slices(width, _BLOCK)) if count <= width else []
+        self._blocks = _blocks(width, count)
         shapes = [(block.stop, (block.stop - block.start) * count) for block in self._blocks]
         self._sums = [
             torch.zeros(shape, dtype=torch.float64, device=device)
@@ -74,7 +81,7 @@ class QuadraticForms:
 
     def __init__(self, matrices: torch.Tensor) -> None:
         self._count, width, _ = matrices.shape
-        self._blocks = list(slices(width, _BLOCK)) if self._count <= width else []
+        self._blocks = _blocks(width, self._count)
         # The coefficient of each product of two features
         lower = (matrices + matrices.mT).tril_()
         lower.diagonal(dim1=1, dim2=2).div_(2)

@@ -19,6 +19,7 @@ from mia._progress import progress
 from mia.scores.head import as_batch, evaluating, first_weight
 from mia.training.encoding import Encoded
 from mia.training.networks import seeded
+from mia.training.pool import as_numpy
 from mia.training.recipe import ModelId, Recipe
 from mia.training.single import epoch_batches, make_optimizer, record_losses
 from mia.training.store import Trained
@@ -62,7 +63,8 @@ def outputs_of(module: Any, inputs: np.ndarray) -> np.ndarray:
             if not torch.is_tensor(outputs) or outputs.numel() % len(inputs[rows]):
                 raise TypeError(
                     "The trained module must return a tensor with a row of logits or a prediction "
-                    f"for each record, and gave a {type(outputs).__name__}. Wrap it so."
+                    f"for each record, and gave a {type(outputs).__name__}. Put it inside a "
+                    "module whose forward returns only that tensor."
                 )
             row = outputs.shape[1:] if outputs.ndim > 1 else (-1,)
             parts.append(outputs.reshape(len(inputs[rows]), *row).float().cpu())
@@ -94,13 +96,15 @@ class OwnTrainer:
             inspect.signature(self.function).bind(given, 0, **extras)
         except TypeError as error:
             raise TypeError(f"train must take (rows, seed), and does not: {error}.") from error
+        targets = data.target_tensor()[rows]
         losses = []
         with _reproducibly(model, device) as seed, torch.enable_grad():
             module = result = self.function(given, seed, **extras)
-            for module in result if isinstance(result, Iterator) else ():
-                if model.is_target:
-                    outputs = torch.tensor(outputs_of(module, data.inputs[rows]))
-                    losses.append(record_losses(outputs, data.target_tensor()[rows], 0.0).numpy())
+            if isinstance(result, Iterator):
+                for module in result:
+                    if model.is_target:
+                        outputs = torch.tensor(outputs_of(module, data.inputs[rows]))
+                        losses.append(record_losses(outputs, targets, 0.0).numpy())
             outputs_on_pool = outputs_of(module, data.inputs)
         if not np.isfinite(outputs_on_pool).all():
             raise ValueError(
@@ -157,11 +161,8 @@ class OwnTrainer:
             "precision": str(weight.dtype).removeprefix("torch."),
         }
         if model.is_target:
-            state = {k: v.cpu() for k, v in module.state_dict().items() if torch.is_tensor(v)}
-            for name, value in state.items():  # NumPy has no bfloat16
-                trained.weights[name] = (
-                    value.float() if value.dtype == torch.bfloat16 else value
-                ).numpy()
+            state = module.state_dict()
+            trained.weights = {k: as_numpy(v) for k, v in state.items() if torch.is_tensor(v)}
         return [trained]
 
     def restore(self, model: ModelId, trained: Trained, module: nn.Module) -> nn.Module:

@@ -78,7 +78,8 @@ class Dataset:
         return "images" if is_pixels else "arrays"
 
 
-def _as_array(values: Any) -> np.ndarray:
+def as_numpy(values: Any) -> np.ndarray:
+    """Return a tensor or any other array in NumPy, which has no bfloat16."""
     if torch.is_tensor(values):
         values = values.detach().cpu()
         values = values.float() if values.dtype == torch.bfloat16 else values
@@ -87,7 +88,7 @@ def _as_array(values: Any) -> np.ndarray:
 
 def own_inputs(inputs: Any) -> np.ndarray:
     """Return a user's array, tensor or texts as an array of records."""
-    array = _as_array(as_inputs(inputs))
+    array = as_numpy(as_inputs(inputs))
     if len(array) < 8:
         raise ValueError(f"There are {len(array)} records. Shadow models need 8 or more.")
     return array
@@ -98,7 +99,7 @@ def own_dataset(name: str, inputs: Any, targets: Any, task: str = "auto") -> Dat
     check_task(task)
     check_one_order(inputs=inputs, targets=targets)
     inputs = own_inputs(inputs)
-    targets = _as_array(targets)
+    targets = as_numpy(targets)
     if targets.shape not in ((len(inputs),), (len(inputs), 1)):
         raise ValueError(
             f"targets has shape {targets.shape} for {len(inputs)} records. Pass one label or one "

@@ -73,8 +73,9 @@ def _referred_to(value: Any) -> list[Any]:
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # a variable that has no value yet
                 found.append(cell.cell_contents)
-        is_own = _is_users(value.__code__.co_filename)
-        return [*found, *_named_in(value).values()] if is_own else found
+        if _is_users(value.__code__.co_filename):
+            found += _named_in(value).values()
+        return found
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, dict | list | tuple):

@@ -25,7 +25,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from mia._devices import hardware_name
 from mia.training.recipe import ModelId
 
-WITNESS = ModelId(0, "check", 10**6)  # of no ensemble
+WITNESS = ModelId(0, "check", 10**6)  # the model that a trace watches. No ensemble has it.
 _LENGTH = 1021  # of a summary. It is a prime, so that no layer's shape lines up with it.
 # How far rounding moves a first gradient, as a share of its length. A GPU may add in any order.
 _ON_ONE_MACHINE = {"cpu": 1e-5, "cuda": 2e-3}
