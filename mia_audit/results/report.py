@@ -218,7 +218,10 @@ def text(table: pd.DataFrame, facts: Facts) -> str:
     own = units(_for_readers(table, facts, facts.above))
     first = ranking(own.table)[:_IN_TERMINAL]
     if facts.basis.evidence == RANKED:
-        risks = ["separation", "weights_accuracy", "p_value", "caught"]
+        risks = ["separation", "weights_accuracy"]
+        # An attack on whole texts misses the short secrets that their order finds.
+        if "caught" in table and _can_catch(facts) and facts.subject.task != "language":
+            risks += ["p_value", "caught"]
     elif facts.covers_weights:
         risks = ["attack_accuracy", "weights_accuracy"]
     else:

@@ -111,11 +111,13 @@ def test_a_secret_among_notes_from_a_template_comes_first_and_is_marked(refits, 
 def test_a_report_gives_one_answer_for_each_text_and_advice(gpt, held_out, tmp_path):
     texts = TEXTS + TEXTS[:5]
     options = {"preprocess": TOKENIZER, "initial": untrained(), "holdout": OTHERS[:held_out]}
-    mia.audit(gpt, texts, **options).save(tmp_path / "report.html")
+    audit = mia.audit(gpt, texts, **options)
+    assert "p_value" in audit.table and "p_value" not in repr(audit)
+    audit.save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     ranked, _, caught = page.partition("Texts that the attack caught")
     assert "<th>Caught" not in ranked and ("<th>Caught" in caught) == (held_out == 100)
-    assert ("That takes 99 or more" in page) == (held_out == 50)
+    assert ("That takes about 100" in page) == (held_out == 50)
     assert "60 records, or 65 with their copies" in page and "EZ-MIA weighs" in page
     assert "was right at least" in page and "Read the texts at the top" in page
 
