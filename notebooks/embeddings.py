@@ -196,7 +196,7 @@ show_figure(
     "network-recall",
     f"The share of LiRA's most exposed records that each score puts in its own top, averaged over {scored.size().min()} to {scored.size().max()} target models. The second panel is the paper's measure. "
     f"The pools have {sizes['pool'].min():,.0f} to {sizes['pool'].max():,.0f} records, and {sizes['shadows'].min():.0f} to {sizes['shadows'].max():.0f} shadow models. "
-    "The new networks also show what a second set of as many shadow models finds. The CIFAR and BERT settings are reduced, and BloodMNIST is rebuilt. Networks with no mark are development data.",
+    "Some also show what a second set of as many shadow models finds. The CIFAR and BERT settings are reduced, and BloodMNIST is rebuilt. Networks with no mark are development data.",
     "A dot plot of six scores' recall on each network, under two measures.",
 )
 
@@ -237,7 +237,6 @@ NAMES = {
     "halves": "Two halves alone",
     "final_halves": "Ours from one model, and two halves",
     "every_halves": "Ours with every epoch, and two halves",
-    "second_set": "A second set of shadow models",
 }
 counts = role.value_counts()
 show_table(
@@ -265,6 +264,11 @@ say(
     f"On {is_test.sum()} small networks that had no part in its design, our order with a checkpoint from every epoch puts {mean['every']:.0%} of LiRA's top 5% in its top 20%, and {mean['every_halves']:.0%} with one more training. "
     f"The Newton score finds {mean['newton']:.0%}. LT-IQR, which also watches the training, finds {mean['lt_iqr']:.0%}.",
     "network-order",
+)
+checked, closely = (table.dropna(subset="second_set").mean() for table in (wide, narrow))
+say(
+    f"The ground truth has noise of its own. On the {wide['second_set'].count()} of those networks that are cheap to train, a second set of as many shadow models finds {checked['second_set']:.0%} of the top 5%, "
+    f"and our order with every epoch and two halves {checked['every_halves']:.0%}. By the paper's measure, they find {closely['second_set']:.0%} and {closely['every_halves']:.0%}."
 )
 
 # %%

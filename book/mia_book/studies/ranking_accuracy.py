@@ -30,7 +30,7 @@ from mia_audit.refits.halves import unseen_scores, with_unseen
 from mia_audit.refits.runner import Runner
 from mia_audit.refits.samples import halves
 from mia_book.recorded import study
-from mia_book.studies.ranking_cases import CASES, DEVELOPMENT, HELD_OUT, NEW, Case
+from mia_book.studies.ranking_cases import CASES, DEVELOPMENT, HELD_OUT, Case
 from mia_book.studies.ranking_cost import case_cost, resnet_cost
 
 # Each network setting, with the scale of its recorded ground truth and the targets to score.
@@ -136,9 +136,9 @@ def setting_rows(name: str, store: Path) -> Rows:
 
 
 def case_rows(case: Case, store: Path) -> Rows:
-    """Score a case's targets. A new network also gets a second set of shadows."""
+    """Score a case's targets. Some are also scored by a second set of shadows."""
     truth = case.ground_truth(store)
-    second = case.ground_truth(store, is_second_set=True) if case.role == NEW else None
+    second = case.ground_truth(store, is_second_set=True) if case.has_second_set else None
     facts = {"network": case.name, "role": case.role, "pool": case.size, "shadows": case.shadows}
     for number, seed in enumerate(_SEEDS):
         rows = np.flatnonzero(case.half(seed))

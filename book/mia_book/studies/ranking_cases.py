@@ -73,6 +73,12 @@ class Case:
         inputs, targets = _records(self.data, self.size)
         return torch.tensor(inputs), torch.tensor(targets)
 
+    @property
+    def has_second_set(self) -> bool:
+        """Whether its ground truth is checked. Pictures and attention take too long for that."""
+        is_cheap = self.pool[0].ndim == 2 and self.untrained is not networks.Transformer
+        return is_cheap and self.role != DEVELOPMENT
+
     def half(self, seed: int) -> np.ndarray:
         return np.random.default_rng(seed).permutation(self.size) < self.size // 2
 
@@ -136,7 +142,7 @@ CASES = (
     Case("SST-2, word vectors, long", networks.word_vectors, "sst2", 3000, 15, 1e-2, DEVELOPMENT),
     Case("Survey, categories", _SURVEY, "survey", 3000, 15, 5e-3, DEVELOPMENT),
     Case("CIFAR-100, underfitted CNN", _POOLING, "cifar100", 3000, 6, 5e-3, DEVELOPMENT),
-    Case("CIFAR-10, pretrained ResNet-18", _RESNET, "cifar10", 1600, 5, 3e-4, HELD_OUT, shadows=64),
+    Case("CIFAR-10, pretrained ResNet-18", _RESNET, "cifar10", 1600, 5, 3e-4, HELD_OUT, shadows=48),
     Case("AG News, transformer", networks.Transformer, "AG News", 3000, 8, 2e-3, HELD_OUT),
     Case("BloodMNIST, CNN", networks.cnn, "bloodmnist", 2000, 25, 2e-3, HELD_OUT),
     Case("Insurance, categories", _INSURANCE, "insurance", 3000, 15, 5e-3, HELD_OUT),
