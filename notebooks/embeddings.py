@@ -151,7 +151,7 @@ show_checks(checks)
 # $$
 #
 # where $\rho$ is the correlation of $z$ and $u$ over the records, or 0 if that is negative. One model's loss is noisy and knows nothing of leverage, so at full weight it blurs a good order. We chose this weight among a dozen on development networks.
-# A model with no order of its own, such as a forest, is ranked by $u_i$ alone. Two models measure no record's accuracy, so the audit prints none.
+# A model with no order of its own, such as a forest, is ranked by $u_i$ alone, after any record whose two losses lie over four standard deviations further apart than the others'. Two models measure no record's accuracy, so the audit prints none.
 #
 # ## Where it wins, and where it loses
 #

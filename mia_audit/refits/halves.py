@@ -20,6 +20,8 @@ from mia_audit.refits.fidelity import record_losses
 from mia_audit.refits.runner import RefitError, Runner, check_different
 from mia_audit.refits.samples import halves, refit_classes
 
+_FAR_OUT = 4  # standard deviations of all records' gains
+
 
 def unseen_scores(losses: np.ndarray, is_in: np.ndarray) -> np.ndarray:
     """Return the mean normal score of each record's loss in the models that lack it.
@@ -52,11 +54,21 @@ def _risks(first: pd.DataFrame, unseen: np.ndarray, is_alone: np.ndarray) -> pd.
     return only_order(np.exp(scores))  # positive, as every separation is
 
 
+def _gains(values: np.ndarray, is_in: np.ndarray) -> np.ndarray:
+    """Return how far training on each record lowers its value, in the first two models."""
+    return np.asarray((values[1] - values[0]) * np.subtract(is_in[0], is_in[1], dtype=float))
+
+
 def _shows_a_shift(losses: np.ndarray, is_in: np.ndarray) -> bool:
-    """Return whether the first two models fit their own half clearly better than the other does."""
-    ranks = normal_scores(losses[:2].ravel()).reshape(2, -1)
-    gains = (ranks[1] - ranks[0]) * np.subtract(is_in[0], is_in[1], dtype=float)
+    """Return whether the models fit their own half clearly better than the other."""
+    gains = _gains(normal_scores(losses.ravel()).reshape(losses.shape), is_in)
     return bool(gains.mean() * np.sqrt(len(gains)) > CLEAR_MEAN_SHIFT * gains.std())
+
+
+def _far_out_first(unseen: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Lift the records that gain far more than others from training, however easy they are."""
+    is_far_out = gains - gains.mean() > _FAR_OUT * gains.std()
+    return unseen + is_far_out * (np.ptp(unseen) + 1)
 
 
 def ranked_by_halves(
@@ -74,6 +86,8 @@ def ranked_by_halves(
 
     losses = record_losses(members.bounded(signals), is_in, members)
     unseen = unseen_scores(losses, is_in)
+    if not first.has_order:  # nothing else would show those
+        unseen = _far_out_first(unseen, _gains(losses, is_in))
     joined = None
     if first.joined is not None:
         of_units = normal_scores(fishers_sum(unseen, members.units))

@@ -55,6 +55,13 @@ CORRECTED["0.4.0/claimed/ids"] = "its record"
 CORRECTED["0.4.0/auditing/5/1/1"] = 60  # the leaves of a grown tree hold every target
 # Most of these texts have rare words, and such a reason now goes only to those that it sets apart.
 COMMON_REASON = re.compile(r"(0.2.0/auditing/[67]|0.4.0/auditing/0)/reason$")
+# The changelog has two more breaks: a network's order now has its last layer in it, and fewer than
+# eight refits are halves, which only rank. A derived audit's accuracies are still compared.
+RANKED_ANEW = re.compile(
+    r"0.4.0/auditing/(0/(separation|note)|4/[12]/0)$"
+    r"|0.4.0/auditing/[12]/(estimator|.*accuracy.*|true_positive_rate|separation|reason)$"
+    r"|0.4.0/auditing_files/0/(estimator|refits|accuracy_(low|high)|separation|rare_in)$"
+)
 # These digests cover the last bits of a matrix product, which differ between processors.
 COMPUTED_DATA = re.compile(
     r"(0.2.0/auditing/[01]|0.3.0/auditing/[02]|0.4.0/auditing/[123])/fingerprint"
@@ -62,6 +69,7 @@ COMPUTED_DATA = re.compile(
 # LiRA on four shadow models has exact ties, which those bits decide. The release itself gives 0.121
 # on one processor and 0.133 on another.
 TIED = "0.4.0/benchmarking/0/other_half"
+MISSING = object()
 UNREAD = ["gain", "predicted_tpr", "measured_tpr"]  # columns that new runs lack
 
 # The program's ensembles are tiny, so that the stored ones are.
@@ -70,7 +78,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*Train more shadow models", "ig
 
 def assert_holds(found, released, path=""):
     """`found` has all that `released` has, and may have more keys."""
-    changed = ESTIMATED, BY_STRONGER_ATTACKER, COMMON_REASON, COMPUTED_DATA
+    changed = ESTIMATED, BY_STRONGER_ATTACKER, COMMON_REASON, RANKED_ANEW, COMPUTED_DATA
     if path == TIED or any(pattern.match(path) for pattern in changed):
         return
     released = CORRECTED.get(path, released)
@@ -78,7 +86,7 @@ def assert_holds(found, released, path=""):
         for key, value in released.items():
             if path.startswith("0.2.0/benchmarking") and key in ("precision", "laws"):
                 continue  # tables that a new run of so few shadow models lacks
-            assert_holds(found[key], value, f"{path}/{key}")
+            assert_holds(found.get(key, MISSING), value, f"{path}/{key}")
     elif isinstance(released, list):
         for i, pair in enumerate(zip(found, released, strict=True)):
             assert_holds(*pair, f"{path}/{i}")
