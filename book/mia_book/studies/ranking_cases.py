@@ -142,7 +142,7 @@ CASES = (
     Case("SST-2, word vectors, long", networks.word_vectors, "sst2", 3000, 15, 1e-2, DEVELOPMENT),
     Case("Survey, categories", _SURVEY, "survey", 3000, 15, 5e-3, DEVELOPMENT),
     Case("CIFAR-100, underfitted CNN", _POOLING, "cifar100", 3000, 6, 5e-3, DEVELOPMENT),
-    Case("CIFAR-10, pretrained ResNet-18", _RESNET, "cifar10", 1600, 5, 3e-4, HELD_OUT, shadows=48),
+    Case("CIFAR-10, pretrained ResNet-18", _RESNET, "cifar10", 1600, 5, 3e-4, HELD_OUT, shadows=40),
     Case("AG News, transformer", networks.Transformer, "AG News", 3000, 8, 2e-3, HELD_OUT),
     Case("BloodMNIST, CNN", networks.cnn, "bloodmnist", 2000, 25, 2e-3, HELD_OUT),
     Case("Insurance, categories", _INSURANCE, "insurance", 3000, 15, 5e-3, HELD_OUT),
