@@ -395,4 +395,4 @@ if data is not None:
 # Run `mia run embeddings -p steps 30`, which stops the simulation's gradient descent early. Does the pull still rank the records better than the final residual?
 
 # %% [markdown] tags=["solution"]
-# TODO
+# It does, by far less. After so few steps most of the residual is left, and the pull is nearly a multiple of it. The residual loses its worth only as the model comes to fit every record.

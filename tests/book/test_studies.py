@@ -1,6 +1,7 @@
 """The studies behind the recorded runs, at small sizes."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -9,15 +10,20 @@ import torch
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeClassifier
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import mia
+from mia.attacks import spearman
 from mia.benchmark import load_run
 from mia.benchmark.pools import load_pool
+from mia.benchmark.settings import load_setting
 from mia.cli import main
 from mia.scores.problem import Problem
+from mia.training.encoding import Encoded
 from mia.training.ensemble import Ensemble
+from mia_audit.refits.halves import with_unseen
 from mia_book.recorded import study
-from mia_book.studies import ranking_accuracy, ranking_cases
+from mia_book.studies import ranking_accuracy, ranking_cases, training_speed
 from mia_book.studies.audit_cost import time_growth
 from mia_book.studies.cost import time_phases
 from mia_book.studies.gate_accuracy import case_rows
@@ -70,6 +76,37 @@ def test_a_study_runs_on_its_device_and_records_it(device, tmp_path, monkeypatch
     monkeypatch.setattr("mia_book.studies.people_accuracy.measure_people", measure)
     assert main(["benchmark", "people", "--device", device, "--out", str(tmp_path)]) == 0
     assert used == {device} == {load_run("people", results=tmp_path).manifest["device"]}
+
+
+@pytest.mark.gpu
+def test_a_way_to_train_is_timed_for_only_some_of_its_steps(monkeypatch):
+    recipe = replace(load_setting("cifar10-cnn", "paper").recipe, widths=(2, 2, 2), batch_size=4)
+    data = Encoded(np.zeros((16, 8, 8, 3), np.uint8), np.arange(16) % 2, 2)
+    monkeypatch.setattr(training_speed, "_pool", lambda name: (recipe, data))
+    monkeypatch.setattr(training_speed, "_SECONDS", 0)
+    barrier = Mock()
+    way = training_speed.Way(group=2, processes=1, compiled=False)
+    with register_optimizer_step_pre_hook(step := Mock(return_value=None)):
+        assert training_speed.steps_per_second("", way, torch.device("cuda"), barrier) > 0
+    assert barrier.wait.call_count == 1 and step.call_count == training_speed._WARM_UP + 1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # of the tiny sizes
+def test_the_ranking_studys_halves_are_those_of_an_audit(tmp_path):
+    case = next(each for each in ranking_cases.CASES if each.data == "digits")
+    case = replace(case, size=120, epochs=3)
+    rows = np.flatnonzero(case.half(0))
+    model = case.train(rows, 0)
+
+    def train(own, seed):  # the two draw other seeds
+        return case.train(own, 1)
+
+    target = case.opened(model, rows, losses=None)
+    unseen = ranking_accuracy._unseen(target, train, 0, tmp_path)
+    data = [each[rows] for each in case.pool]
+    audit = mia.audit(model, *data, refits=2, train=lambda own, seed: train(rows[own], seed))
+    studied = with_unseen(target.separation(np.empty(0)), unseen)
+    assert spearman(audit.table["separation"], studied) > 0.999
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """Training by each kind of recipe."""
 
 from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -18,7 +19,7 @@ from mia.training.encoding import Encoded
 from mia.training.linear import fit_probes, fit_ridges, probe_batches
 from mia.training.networks import Standardize, build, restore
 from mia.training.recipe import ModelId, Recipe
-from mia.training.single import fit_networks, predict
+from mia.training.single import fit_networks, is_compiled, predict
 from mia.training.stacked import fit_mlps
 from mia.training.trainer import RecipeTrainer
 
@@ -180,6 +181,27 @@ def test_the_gpu_trains_the_same_model(name):
     recipe = replace(RECIPES[name], dropout=0.0)
     on_gpu, on_cpu = (train_group(recipe, pool(name), TARGETS, d)[0] for d in ("cuda", "cpu"))
     np.testing.assert_allclose(on_gpu.outputs, on_cpu.outputs, atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["cnn", "resnet"])
+def test_a_network_compiles_once_and_whole_and_trains_the_same_model(name, monkeypatch):
+    recipe = replace(RECIPES[name], dropout=0.0)  # whose masks a CPU draws outside PyTorch
+    monkeypatch.setenv("MIA_COMPILE", "1")
+    assert [is_compiled(recipe, torch.device(kind)) for kind in ("cuda", "cpu")] == [True, False]
+    plain = train_group(recipe, pool(name), TARGETS[:1], "cpu")[0]
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    monkeypatch.setattr("mia.training.single.is_compiled", lambda *_: True)
+    compiled = train_group(recipe, pool(name), TARGETS[:1], "cpu")[0]
+    np.testing.assert_allclose(compiled.outputs, plain.outputs, atol=1e-4)
+    count = len(graphs)
+    train_group(recipe, pool(name), TARGETS[1:2], "cpu")
+    assert 0 < count == len(graphs)
 
 
 def test_a_missing_device_and_divergence_are_clear_errors():
