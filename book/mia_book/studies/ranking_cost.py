@@ -24,7 +24,7 @@ from mia_book.studies.ranking_cases import Case
 from mia_book.studies.score_speed import wall_clock
 
 _KRONFLUENCE_MOST = 10**6  # parameters. Past this it takes hours on one core.
-_RESNET_IMAGES = 2560  # that are timed
+_RESNET_IMAGES = 1536  # that are timed
 
 
 def _self_influence(model: Any, data: Any) -> np.ndarray:
