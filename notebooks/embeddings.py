@@ -130,7 +130,7 @@ show_checks(checks)
 # One pass over the records gives the factors, and a second gives the leverages.
 #
 # **The last layer.** A network that is far from fitting its records has an error near 1 on most of them, so their pulls hardly differ. There the [distance derived from the last layer](attack_accuracy.ipynb) knows more.
-# We mix the two through *normal scores*: the value of rank $r$ among $n$ becomes $\Phi^{-1}(r/(n+1))$, which has no unit. The last layer's share is twice the mean final error, and at most ½. A regression's errors count in standard deviations of its target.
+# We mix the two through *normal scores*: the value of rank $r$ among $n$ becomes $\Phi^{-1}(r/(n+1))$, which has no unit. The last layer's share is twice the mean final error, and at most ½. A regression's errors count in standard deviations of its target. We chose that rule among about twenty on development networks.
 # So a network with no error left is ranked by its pulls and leverages alone. The squared distances are then handed out again in the mixed order, so that the next term can be added to them.
 #
 # **Embedding tables.** A table is a linear layer on one-hot inputs, whose factor counts each token's holders $c_t$. With $g_{it}$ the length of the record's gradient in row $t$, a table adds
@@ -150,7 +150,7 @@ show_checks(checks)
 # z_i + \rho^2 u_i ,
 # $$
 #
-# where $\rho$ is the correlation of $z$ and $u$ over the records, or 0 if that is negative. One model's loss is noisy and knows nothing of leverage, so at full weight it blurs a good order. We chose this weight among a dozen on development networks.
+# where $\rho$ is the correlation of $z$ and $u$ over the records, or 0 if that is negative. One model's loss is noisy and knows nothing of leverage, so at full weight it blurs a good order. We chose this weight among about a dozen on development networks.
 # A model with no order of its own, such as a forest, is ranked by $u_i$ alone, after any record whose two losses lie over four standard deviations further apart than the others'. Two models measure no record's accuracy, so the audit prints none.
 #
 # ## Where it wins, and where it loses

@@ -76,7 +76,7 @@ def stranger_notes(signals: np.ndarray, counts: np.ndarray, members: Labelled) -
     gaps = (signals - refits.mean(axis=0)) / np.where(spreads > 0, spreads, np.inf)
     remoteness = np.log(np.square(gaps).mean(axis=(1, 2)) + np.finfo(float).tiny)
 
-    losses = record_losses(signals, counts, members)
+    losses = losses_of_signals(signals, counts, members)
     excess = (losses - losses[1:].mean(axis=0)).mean(axis=1)
     has_once = counts[1:] == 1
     excess[0] = np.mean(losses[0] - (losses[1:] * has_once).sum(0) / has_once.sum(0).clip(min=1))
@@ -91,7 +91,7 @@ def _in_refits_units(values: np.ndarray) -> np.ndarray:
     return np.asarray((values - values[1:].mean()) / (values[1:].std() or 1))
 
 
-def record_losses(signals: np.ndarray, counts: np.ndarray, members: Labelled) -> np.ndarray:
+def losses_of_signals(signals: np.ndarray, counts: np.ndarray, members: Labelled) -> np.ndarray:
     """Return models × records: how badly each model fits each record."""
     if members.watches_residuals:
         return np.square(signals).mean(axis=2)

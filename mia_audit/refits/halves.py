@@ -16,7 +16,7 @@ from mia_audit.evidence.measured import CLEAR_MEAN_SHIFT, NO_SHIFT
 from mia_audit.evidence.ranked import fishers_sum
 from mia_audit.evidence.reasons import RefitReasons
 from mia_audit.models.tasks import Labelled
-from mia_audit.refits.fidelity import record_losses
+from mia_audit.refits.fidelity import losses_of_signals
 from mia_audit.refits.runner import RefitError, Runner, check_different
 from mia_audit.refits.samples import halves, refit_classes
 
@@ -84,7 +84,7 @@ def ranked_by_halves(
     signals = np.array(list(trained.values()))
     check_different(list(signals))
 
-    losses = record_losses(members.bounded(signals), is_in, members)
+    losses = losses_of_signals(members.bounded(signals), is_in, members)
     unseen = unseen_scores(losses, is_in)
     if not first.has_order:  # nothing else would show those
         unseen = _far_out_first(unseen, _gains(losses, is_in))

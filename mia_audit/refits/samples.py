@@ -5,7 +5,7 @@ chances in a random half of a pool that holds each unit twice. So the refits hav
 vary as much as shadow models on halves of a pool do. The usual bootstrap has twice that variance,
 and would understate the risk.
 
-Too few of those leave out no unit often enough to measure it. `halves` are for an order alone.
+A few such refits leave out no unit often enough to measure it, so they give way to `halves`.
 """
 
 from collections.abc import Iterator

@@ -44,11 +44,17 @@ def final_estimate(job: Job, assembly: Assembly, first: Estimate, shadows: int) 
     halves order the records. `shadows` more refits verify the estimate.
     """
     wanted = job.options.refits
+    is_few = wanted != "auto" and 0 < int(wanted) < LEAST_TO_MEASURE
+    if is_few and (shadows or job.rates.epsilon is not None):
+        raise ValueError(
+            f"{wanted} refits give no accuracies, so they can neither be verified nor test a claim "
+            f"of differential privacy. Pass {LEAST_TO_MEASURE} or more, or leave out refits."
+        )
     if shadows:
         return _verified(job, assembly, first, shadows)
     if wanted == 0:
         return _without_refits(job, first)
-    if wanted != "auto" and int(wanted) < LEAST_TO_MEASURE:
+    if is_few:
         return _with_few_refits(job, assembly, first, runner_of(job, assembly.members), int(wanted))
     if wanted != "auto":
         refits = Measurement(job, assembly.members, first)
@@ -112,11 +118,6 @@ def _in_rounds(job: Job, assembly: Assembly, first: Estimate) -> Estimate:
 def _verified(job: Job, assembly: Assembly, first: Estimate, shadows: int) -> Estimate:
     """Make an estimate, hold it against `shadows` further refits, and then report on all refits."""
     wanted = job.options.refits
-    if wanted not in ("auto", 0) and int(wanted) < LEAST_TO_MEASURE:
-        raise ValueError(
-            f"{wanted} refits give no accuracies to verify. Pass {LEAST_TO_MEASURE} or more, or "
-            "leave out refits."
-        )
     refits = Measurement(job, assembly.members, first)
     if wanted not in ("auto", 0):
         refits.train(int(wanted))

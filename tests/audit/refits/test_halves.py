@@ -65,10 +65,12 @@ def test_a_training_that_ignores_its_rows_is_refused_or_named():
     assert "no_shift" in mia.audit(model, X, Y, refits=2, train=on_all).info["note_kinds"]
 
 
-def test_few_refits_leave_derived_accuracies_alone_and_cannot_be_verified():
+def test_few_refits_leave_derived_accuracies_alone_and_can_test_nothing():
     model = LogisticRegression().fit(X, Y)
     few = mia.audit(model, X, Y, refits=4)
     assert few.table.equals(mia.audit(model, X, Y, refits=0).table) and few.info["refits"] == 0
     assert "too_few_refits" in few.info["note_kinds"]
     with pytest.raises(ValueError, match="Pass 8 or more"):
         mia.verify(model, X, Y, refits=4)
+    with pytest.raises(ValueError, match="Pass 8 or more"):  # or a false claim would pass
+        mia.audit(bayes(slice(None), 0), X, Y, refits=4, epsilon=0.1)
