@@ -81,9 +81,10 @@ def _one_row_per_record(call: LinearCall, final: torch.Tensor, records: int) -> 
     outputs = call.outputs.reshape(records, -1, layer.out_features)
     # A decoder classifies every token and returns the last one's logits.
     distances = (outputs - final.reshape(records, 1, -1)).abs().sum(dim=2)
-    positions = distances.argmin(dim=1)
-    rows = torch.arange(records, device=outputs.device)
-    return LinearCall(call.name, layer, features[rows, positions], outputs[rows, positions])
+    positions = distances.argmin(dim=1)[:, None, None]
+    # Indexing by row numbers would look like a reordering, which costs further backward passes.
+    picked = [each.take_along_dim(positions, dim=1)[:, 0] for each in (features, outputs)]
+    return LinearCall(call.name, layer, *picked)
 
 
 def _recomputed(call: LinearCall, ending: str) -> HeadCall:

@@ -1,6 +1,7 @@
 """Which of a network's layers count in the order of its records, and what is said of the others."""
 
 import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -89,6 +90,13 @@ def test_an_audit_reaches_a_transformers_layers_under_inference_mode():
     with torch.inference_mode():
         audit = mia.audit(net, inputs, LABELS)
     np.testing.assert_allclose(audit.table["separation"], wanted, 1e-3)
+
+
+def test_an_audit_passes_later_batches_back_only_once_in_each_of_two_passes(monkeypatch):
+    net = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3))
+    monkeypatch.setattr(torch.autograd, "grad", grad := Mock(wraps=torch.autograd.grad))
+    mia.audit(net, torch.randn(30, 4), LABELS, batch_size=6)
+    assert grad.call_count == 2 * (5 + 1)  # the first batch's second finds out whose each row is
 
 
 @pytest.mark.gpu
