@@ -6,6 +6,7 @@ import re
 import pandas as pd
 import pytest
 from chapters import run
+from scipy.stats import ttest_rel
 
 from mia._files import sources_folder
 from mia.benchmark import load_run
@@ -102,8 +103,10 @@ def test_an_experiments_exercise_changes_what_its_shown_cell_computes(name, caps
 def test_the_readmes_figures_are_those_of_the_recorded_runs():
     readme = " ".join((sources_folder() / "README.md").read_text().split())
     usual = pd.DataFrame(recalls(each).mean() for each in paper_runs().values()).mean()
-    ranking = load_run("ranking").tables["recall"].query("held_out")
-    held = ranking.pivot_table("wide", "network", "score")
+    ranking = load_run("ranking").tables["recall"].query("role != 'development'")
+    held, strictly = (ranking.pivot_table(m, "network", "score") for m in ("wide", "narrow"))
+    low, high = ttest_rel(held["every"], held["newton"]).confidence_interval()
+    four = strictly[["every", "every_halves", "newton", "lt_iqr"]].mean()
     gate = load_run("gate").tables
     audits = gate["runs"].merge(gate["cases"]).query("kind == 'default'")
     exposed, safe = (
@@ -117,8 +120,11 @@ def test_the_readmes_figures_are_those_of_the_recorded_runs():
 
     wanted = [
         f"{usual['newton']:.0%} of the 1%", f"loss finds {usual['loss']:.0%}",
-        f"On {len(held)} held-out networks", f"{held['every'].mean():.0%} of LiRA's top 5%",
-        f"Newton score {held['newton'].mean():.0%}",
+        f"On {len(held)} small held-out networks", f"{held['every'].mean():.0%} of LiRA's top 5%",
+        f"{held['every_halves'].mean():.0%} with one more",
+        f"{100 * low:.0f} to {100 * high:.0f} points",
+        f"Newton score finds {held['newton'].mean():.0%}", f"training, {held['lt_iqr'].mean():.0%}",
+        "find {:.0%}, {:.0%}, {:.0%} and {:.0%}.".format(*four),
         f"{passed(exposed.query('held_out'))} held-out audits",
         f"{passed(exposed.query('~held_out'))} on development data",
         f"{passed(safe.query('held_out'))}, and {passed(safe.query('~held_out'))}.",
