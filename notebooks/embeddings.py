@@ -326,6 +326,11 @@ show_table(
     "ablation-gains",
     "What each part adds on the held-out and new networks, with intervals as above. The last two parts each matter on only a few networks.",
 )
+on_development = (wide["pull_layers"] - wide["pull_last"])[~is_test].mean()
+say(
+    f"Leverage in all layers is the costly part. We kept it because it gained {on_development:.2f} over the last layer's on the development networks, by 5% in 20%. "
+    f"On the others its gain is {gain(wide, 'pull_layers', 'pull_last')}. Embedding tables need one of its two passes in any case."
+)
 
 # %% [markdown]
 # ## Cost, and related scores
