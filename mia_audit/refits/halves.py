@@ -15,6 +15,7 @@ from mia_audit.evidence.estimate import Estimate, only_order
 from mia_audit.evidence.measured import CLEAR_MEAN_SHIFT, NO_SHIFT
 from mia_audit.evidence.ranked import fishers_sum
 from mia_audit.evidence.reasons import RefitReasons
+from mia_audit.models.strata import alone
 from mia_audit.models.tasks import Labelled
 from mia_audit.refits.fidelity import losses_of_signals
 from mia_audit.refits.runner import RefitError, Runner, check_different
@@ -75,7 +76,8 @@ def ranked_by_halves(
     runner: Runner, members: Labelled, first: Estimate, count: int, seed: int
 ) -> Estimate:
     """Train `count` models on halves of the units, and add what they show to the `first` order."""
-    has_unit = np.array(list(islice(halves(refit_classes(members), seed), count)))
+    classes = refit_classes(members)
+    has_unit = np.array(list(islice(halves(classes, seed), count)))
     is_in = has_unit[:, members.units]
     seeds = np.random.default_rng([seed, 5]).integers(2**31, size=count).tolist()
     trained = runner.train([np.flatnonzero(each) for each in is_in], seeds)
@@ -91,7 +93,7 @@ def ranked_by_halves(
     joined = None
     if first.joined is not None:
         of_units = normal_scores(fishers_sum(unseen, members.units))
-        joined = _risks(first.joined, of_units, is_alone=has_unit.all(axis=0))
+        joined = _risks(first.joined, of_units, alone(classes))
 
     by_halves = f"{count} refits on halves of the records"
     reasons = RefitReasons(members)
@@ -105,7 +107,7 @@ def ranked_by_halves(
     estimate = replace(
         first,
         basis=basis,
-        records=_risks(first.records, unseen, is_alone=is_in.all(axis=0)),
+        records=_risks(first.records, unseen, alone(classes)[members.units]),
         joined=joined,
         notes=first.notes if _shows_a_shift(losses, is_in) else [NO_SHIFT, *first.notes],
         columns=first.columns | reasons.columns(),
