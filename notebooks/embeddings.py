@@ -130,8 +130,8 @@ show_checks(checks)
 # One pass over the records gives the factors, and a second gives the leverages.
 #
 # **The last layer.** A network that is far from fitting its records has an error near 1 on most of them, so their pulls hardly differ. There the [distance derived from the last layer](attack_accuracy.ipynb) knows more.
-# We mix the two through *normal scores*: the value of rank $r$ among $n$ becomes $\Phi^{-1}(r/(n+1))$, which has no unit. The last layer's share is twice the mean final error, and at most ½. A regression's errors count in standard deviations of its target. We chose that rule among about twenty on development networks.
-# So a network with no error left is ranked by its pulls and leverages alone. The squared distances are then handed out again in the mixed order, so that the next term can be added to them.
+# We mix the two through *normal scores*: the value of rank $r$ among $n$ becomes $\Phi^{-1}(r/(n+1))$, which has no unit. The last layer's share is twice the mean final error, and at most ½. A regression's errors count in standard deviations of its target.
+# So a network with no error left is ranked by its pulls and leverages alone. We chose that rule among about twenty on development networks. The squared distances are then handed out again in the mixed order, so that the next term can be added to them.
 #
 # **Embedding tables.** A table is a linear layer on one-hot inputs, whose factor counts each token's holders $c_t$. With $g_{it}$ the length of the record's gradient in row $t$, a table adds
 # $100\,\alpha_i\,(\sum_t g_{it}/c_t)^2/\sum_t g_{it}$ to the squared distance. The sum over $g_{it}/c_t$ is the record's shift if a row's holders share its movement equally. The rest is empirical:
@@ -261,7 +261,7 @@ show_table(
 )
 mean = wide[is_test].mean()
 say(
-    f"On {is_test.sum()} small networks that had no part in its design, our order with a checkpoint from every epoch puts {mean['every']:.0%} of LiRA's top 5% in its top 20%, and {mean['every_halves']:.0%} with one more training. "
+    f"On {is_test.sum()} small networks that were kept out of the choice of its formula, our order with a checkpoint from every epoch puts {mean['every']:.0%} of LiRA's top 5% in its top 20%, and {mean['every_halves']:.0%} with one more training. "
     f"The Newton score finds {mean['newton']:.0%}. LT-IQR, which also watches the training, finds {mean['lt_iqr']:.0%}.",
     "network-order",
 )
