@@ -21,7 +21,7 @@ from mia.scores.gradients import Call, Layers, Network
 
 _DAMPING = 0.1  # of a factor's mean eigenvalue
 _WIDEST = 1024  # past this many channels, a factor keeps only its diagonal
-_IN_CACHE = 2**16  # inputs, whose patches a processor multiplies before it makes the next
+_IN_CACHE = 2**16  # input values to take at once on a CPU, so that their patches stay in its cache
 
 
 @dataclass

@@ -93,7 +93,8 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
 def last_layer_share(errors: np.ndarray, targets: np.ndarray, task: str) -> float:
     """Return the last layer's share in the order: from 0, if no final error is left, to a half.
 
-    Its distances rest on those errors. A regression's count in standard deviations of its targets.
+    The last layer's distances rest on the final `errors`, and say little without them. In a
+    regression, the errors are measured in standard deviations of the targets.
     """
     unit = np.linalg.norm(np.std(targets, axis=0)) if task == "regression" else 1
     return float(min(errors.mean() / (unit or 1) / _UNFITTED, 1) / 2)

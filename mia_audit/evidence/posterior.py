@@ -34,11 +34,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, comb, i0e, ndtr, ndtri
-from scipy.stats import rankdata
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import PolynomialFeatures
 
 from mia._arrays import slices
+from mia.scores.order import normal_scores
 from mia_audit.evidence.separation import LARGEST_DISTANCE, Separations
 
 # The grid of distances
@@ -136,8 +136,7 @@ def _predicted(seen: Separations, prior: np.ndarray) -> np.ndarray:
 
     That is the signal's level, its spread and the `prior`, each as the normal score of its rank.
     """
-    ranks = rankdata([seen.level, seen.spread, prior], axis=1)
-    level, spread, order = ndtri(ranks / (len(prior) + 1))
+    level, spread, order = map(normal_scores, (seen.level, seen.spread, prior))
     spread *= np.maximum(1 - _SPREAD_MODELS / (seen.inside + seen.outside), 0)
     quadratic = PolynomialFeatures(degree=2, include_bias=False)
     features = quadratic.fit_transform(np.column_stack([level, spread, order]))
